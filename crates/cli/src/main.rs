@@ -1,0 +1,3 @@
+//! The `spikecube` command.
+
+fn main() {}

@@ -1,0 +1,11 @@
+#![doc = include_str!("../README.md")]
+
+mod error;
+mod probe;
+mod sorting;
+mod source;
+
+pub use error::{Error, Result};
+pub use probe::Probe;
+pub use sorting::Sorting;
+pub use source::{MAX_CHANNELS, MemorySource, Sample, SampleType, Source, SourceInfo};

@@ -1,0 +1,1 @@
+//! Every spikecube kernel against its host implementation, on each enabled backend.

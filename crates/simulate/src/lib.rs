@@ -1,0 +1,1 @@
+//! Seeded extracellular recordings with known spikes.

@@ -1,0 +1,1 @@
+//! A fast spike sorter built on the public API of the spikecube crates.
