@@ -1,1 +1,9 @@
-//! Readers for SpikeGLX, Open Ephys, mtscomp and probe files, and Phy folders in both directions.
+#![doc = include_str!("../README.md")]
+
+mod files;
+pub mod npy;
+mod output;
+pub mod phy;
+
+pub use output::OutputFolder;
+pub use spikecube_model::{Error, Result};

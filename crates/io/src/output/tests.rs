@@ -1,0 +1,88 @@
+use super::*;
+
+const RESULT: [&str; 5] = ["amplitudes.npy", "cluster_group.tsv", "spike_clusters.npy", LAST, "spikecube.json"];
+
+/// Writes `text` into every file of a result, and is killed after `fuse` changes of the commit.
+fn sort(path: &Path, text: &str, overwrite: bool, fuse: usize) -> Result<Vec<String>> {
+    let output = OutputFolder::claim(path, overwrite)?;
+    fs::write(output.work_dir().join("checkpoint"), text).unwrap();
+    RESULT.iter().for_each(|name| fs::write(output.staging_dir().join(name), text).unwrap());
+    output.fuse.set(fuse);
+    output.commit()
+}
+
+fn contents(path: &Path) -> [String; 5] {
+    RESULT.map(|name| fs::read_to_string(path.join(name)).unwrap_or_default())
+}
+
+#[test]
+fn a_kill_at_any_step_loses_nothing_and_the_same_command_completes() {
+    const CURATED: [&str; 5] = ["old", "curated", "old", "old", "old"];
+    for (overwrite, curated) in [(false, false), (true, false), (true, true)] {
+        for fuse in 0.. {
+            let folder = tempfile::tempdir().unwrap();
+            let path = folder.path();
+            if overwrite {
+                sort(path, "old", false, usize::MAX).unwrap();
+                fs::write(path.join("notes.txt"), "mine").unwrap();
+            }
+            if curated {
+                fs::write(path.join("cluster_group.tsv"), "curated").unwrap();
+            }
+            let killed = sort(path, "new", overwrite, fuse).is_err();
+            if path.join(LAST).exists() {
+                let found = contents(path);
+                assert!(found == ["new"; 5] || found == if curated { CURATED } else { ["old"; 5] }, "{found:?}");
+            }
+            if killed {
+                sort(path, "new", overwrite, usize::MAX).unwrap();
+            }
+            assert_eq!(contents(path), ["new"; 5]);
+            assert!(!path.join(SCRATCH).exists() && !path.join("curation-2").exists());
+            assert_eq!(path.join("notes.txt").exists(), overwrite);
+            assert_eq!(contents(&path.join("curation-1")), if curated { CURATED } else { [""; 5] });
+            if !killed {
+                assert!(fuse > 10);
+                break;
+            }
+        }
+    }
+}
+
+#[test]
+fn finished_busy_and_foreign_folders_are_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let refusal = |path: &Path, overwrite| {
+        let error = OutputFolder::claim(path, overwrite).unwrap_err();
+        assert!(error.is_bad_input());
+        error.to_string()
+    };
+    let path = folder.path().join("a/b");
+    sort(&path, "old", false, usize::MAX).unwrap();
+    assert!(refusal(&path, false).contains("--overwrite"));
+    let _held = OutputFolder::claim(&path, true).unwrap();
+    assert!(refusal(&path, true).contains("another run"));
+    assert!(refusal(folder.path(), true).contains("did not write"));
+    assert_eq!(names(folder.path()).unwrap(), ["a"]);
+}
+
+#[test]
+fn checkpoints_outlive_a_run_and_staged_files_do_not() {
+    let folder = tempfile::tempdir().unwrap();
+    sort(folder.path(), "first", false, 0).unwrap_err();
+    let output = OutputFolder::claim(folder.path(), false).unwrap();
+    assert_eq!(names(output.work_dir()).unwrap(), ["checkpoint"]);
+    assert!(names(output.staging_dir()).unwrap().is_empty());
+}
+
+#[test]
+fn a_stale_report_goes_and_phys_cache_moves_aside() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path();
+    sort(path, "old", false, usize::MAX).unwrap();
+    fs::write(path.join("report.html"), "").unwrap();
+    fs::create_dir(path.join(".phy")).unwrap();
+    assert!(sort(path, "new", true, usize::MAX).unwrap()[0].contains("curation-1"));
+    assert!(!path.join("report.html").exists() && !path.join(".phy").exists());
+    assert_eq!(names(&path.join("curation-1")).unwrap(), [".phy"]);
+}

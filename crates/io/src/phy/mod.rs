@@ -1,0 +1,29 @@
+//! Phy folders: [`write()`] one from an [`Export`], or [`read`] one that spikecube, Kilosort or Phy wrote.
+//!
+//! ```
+//! use spikecube_io::phy::{self, Export, Label, Unit};
+//! use spikecube_model::{SampleType, SourceInfo};
+//!
+//! # let folder = tempfile::tempdir()?;
+//! let recording = SourceInfo::new(30_000.0, 90_000, 4, SampleType::I16)?;
+//! let waveform = vec![0.0, -9.0, 2.0];
+//! let units = [Unit::new(vec![0], waveform.clone(), Label::Good), Unit::new(vec![3], waveform, Label::Mua)];
+//! let mut export = Export::new(&recording, &[100, 250, 900], &[0, 1, 0], &units);
+//! export.columns.push(("snr", &[12.0, 4.5]));
+//! phy::write(folder.path(), &export, None)?;
+//!
+//! let back = phy::read(folder.path())?;
+//! assert_eq!(back.sorting.trains()[&0], [100, 900]);
+//! assert_eq!(back.columns["snr"][&1], 4.5);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod export;
+mod layout;
+mod params;
+mod read;
+mod write;
+
+pub use export::{Export, Features, Label, Unit};
+pub use read::{Folder, read};
+pub use write::write;

@@ -1,0 +1,78 @@
+//! `params.py`, which Phy runs as Python.
+
+use std::path::{Component, Path, PathBuf};
+
+use super::Export;
+use crate::{
+    Result,
+    files::{self, bad, failed},
+};
+
+/// The extensions by which Phy knows a data file.
+const PHY_EXTENSIONS: [&str; 4] = ["bin", "dat", "raw", "cbin"];
+
+/// The text of `params.py` for a result that will lie in `folder`.
+pub(super) fn text(export: &Export, folder: &Path, warnings: &mut Vec<String>) -> Result<String> {
+    let mut paths = Vec::new();
+    for file in export.data_files {
+        let path = relative(file, folder)?;
+        if path.to_str().is_none() || !PHY_EXTENSIONS.iter().any(|&known| file.extension() == Some(known.as_ref())) {
+            warnings.push(format!(
+                "Phy will show no traces of {}: it needs a path in Unicode that ends in .bin, .dat, .raw or .cbin; \
+                 rename the file and change dat_path in params.py",
+                file.display()
+            ));
+        }
+        let path = path.to_string_lossy();
+        paths.push(quoted(&if path.starts_with(r"\\") {
+            path.into()
+        } else {
+            path.replace(std::path::MAIN_SEPARATOR, "/")
+        }));
+    }
+    if export.data_files.len() > 1 && export.data_files.iter().any(|file| files::extension(file) == "cbin") {
+        warnings.push("Phy shows traces of only one .cbin file: decompress the files to see them all".into());
+    }
+    let dat_path = if let [only] = &paths[..] { only.clone() } else { format!("[{}]", paths.join(", ")) };
+    let recording = export.recording;
+    let mut text = format!(
+        "dat_path = {dat_path}\nn_channels_dat = {}\ndtype = '{}'\noffset = {}\nsample_rate = {:?}\nhp_filtered = False\n",
+        recording.stored_channels, recording.sample_type, export.data_offset, recording.sample_rate
+    );
+    if !recording.boundaries.is_empty() {
+        text += &format!("file_boundaries = {:?}\n", recording.boundaries);
+    }
+    Ok(text)
+}
+
+/// `file` as seen from `folder`, or absolute if it is on another drive.
+fn relative(file: &Path, folder: &Path) -> Result<PathBuf> {
+    // `..` leads out of the real folder, not out of a link to it. The file itself may stay a link.
+    let folder = folder.canonicalize().map_err(|cause| failed("find", folder, cause))?;
+    let file = std::path::absolute(file).map_err(|cause| failed("find", file, cause))?;
+    let real = file.parent().and_then(|parent| Some(parent.canonicalize().ok()?.join(file.file_name()?)));
+    let real = real.unwrap_or_else(|| file.clone());
+    let drive = |path: &Path| path.components().next().map(Component::as_os_str).map(ToOwned::to_owned);
+    Ok(pathdiff::diff_paths(&real, &folder).filter(|_| drive(&real) == drive(&folder)).unwrap_or(file))
+}
+
+/// A Python string in ASCII alone, since Phy decodes the file by the machine's locale.
+fn quoted(text: &str) -> String {
+    let escape = |character: char| match character {
+        '\'' | '\\' => format!("\\{character}"),
+        ' '..='~' => character.to_string(),
+        _ => format!("\\U{:08x}", u32::from(character)),
+    };
+    format!("'{}'", text.chars().map(escape).collect::<String>())
+}
+
+/// The sample rate in a `params.py`. Only its line is read: the others often hold code or broken Windows paths.
+pub(super) fn sample_rate(path: &Path) -> Result<f64> {
+    let text = files::read_text(path)?;
+    let mut settings = text.rsplit(['\n', '\r']).filter_map(|line| line.split('#').next()?.split_once('='));
+    let (_, value) = settings
+        .find(|(key, _)| key.trim().eq_ignore_ascii_case("sample_rate"))
+        .ok_or_else(|| bad(path, "it lacks sample_rate: add a line such as `sample_rate = 30000.0`"))?;
+    let value = value.trim();
+    value.replace('_', "").parse().map_err(|_| bad(path, format!("sample_rate is `{value}`: write a plain number")))
+}
