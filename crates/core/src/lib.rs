@@ -1,1 +1,29 @@
-//! Devices, typed buffers, launch geometry and scan primitives on CubeCL and the host.
+#![doc = include_str!("../README.md")]
+
+mod buffer;
+mod convert;
+mod count;
+mod device;
+mod element;
+mod error;
+mod gather;
+pub mod interop;
+mod reduce;
+mod scan;
+mod select;
+mod sort;
+mod staging;
+
+pub use buffer::Buffer;
+pub use convert::convert;
+pub use count::Count;
+pub use device::{Device, DeviceSpec, Forms, Limits, cache_kernels};
+pub use element::{Element, Real, Wide};
+pub use error::{Error, Result};
+pub use gather::gather;
+pub use half::f16;
+pub use reduce::{Reduction, reduce_rows};
+pub use scan::exclusive_scan;
+pub use select::{Selection, select};
+pub use sort::sort_by_key;
+pub use staging::Staging;

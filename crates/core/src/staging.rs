@@ -1,0 +1,103 @@
+//! Uploads with no copy on the host.
+
+use std::mem::MaybeUninit;
+
+use cubecl::{
+    bytes::{AccessError, AccessPolicy, AllocationController, AllocationProperty, Bytes},
+    prelude::Client,
+};
+
+use crate::{
+    Buffer, Device, Element, Result,
+    buffer::{Storage, checked_bytes, padded},
+};
+
+/// Host memory to be filled and then uploaded: pinned and reused, where the device can read such memory directly.
+///
+/// ```
+/// use spikecube_core::{Device, Staging};
+///
+/// let mut frames = Staging::<i16, 2>::new(&Device::host(), [3, 2])?;
+/// frames.as_mut_slice().copy_from_slice(&[1, 2, 3, 4, 5, 6]); // or read a file into it
+/// assert_eq!(frames.upload().shape(), [3, 2]);
+/// # Ok::<(), spikecube_core::Error>(())
+/// ```
+pub struct Staging<T: Element, const R: usize> {
+    device: Device,
+    shape: [usize; R],
+    memory: Memory,
+    element: std::marker::PhantomData<T>,
+}
+
+enum Memory {
+    Host(Vec<u64>),
+    ForClient(Client, Bytes),
+}
+
+impl<T: Element, const R: usize> Staging<T, R> {
+    /// Memory with any contents for a buffer of `shape`. Fails as [`Buffer::empty`] does.
+    pub fn new(device: &Device, shape: [usize; R]) -> Result<Self> {
+        let bytes = checked_bytes::<T>(device, &shape)?;
+        let memory = match &device.queue {
+            None => Memory::Host(device.pool.take(bytes)?),
+            Some(queue) => Memory::ForClient(queue.client().clone(), pinned(queue.client(), padded(bytes))),
+        };
+        Ok(Self { device: device.clone(), shape, memory, element: std::marker::PhantomData })
+    }
+
+    /// The elements, row-major.
+    pub fn as_mut_slice(&mut self) -> &mut [T] {
+        let bytes: &mut [u8] = match &mut self.memory {
+            Memory::Host(words) => bytemuck::cast_slice_mut(words),
+            Memory::ForClient(_, bytes) => bytes,
+        };
+        bytemuck::cast_slice_mut(&mut bytes[..self.shape.iter().product::<usize>() * size_of::<T>()])
+    }
+
+    /// Queues the upload and returns at once.
+    pub fn upload(self) -> Buffer<T, R> {
+        let storage = match self.memory {
+            Memory::Host(words) => Storage::Host(words),
+            Memory::ForClient(client, bytes) => Storage::Cube(client.create(bytes)),
+        };
+        Buffer::assemble(&self.device, self.shape, storage)
+    }
+}
+
+/// `len` bytes from the client's pinned pool, or from the heap where it has none.
+fn pinned(client: &Client, len: usize) -> Bytes {
+    // SAFETY: `Unfilled` holds no memory, and the bytes are neither read nor written unless `staging` replaced them.
+    let mut bytes = unsafe { Bytes::from_controller(Box::new(Unfilled), len) };
+    client.staging([&mut bytes].into_iter(), true);
+    match bytes.property() {
+        AllocationProperty::Pinned => bytes,
+        _ => Bytes::from_elems(vec![0u64; len / 8]),
+    }
+}
+
+/// Stands in for data still to come: CubeCL hands out pinned memory only in exchange for bytes to copy into it.
+struct Unfilled;
+
+impl AllocationController for Unfilled {
+    fn alloc_align(&self) -> usize {
+        8
+    }
+
+    fn property(&self) -> AllocationProperty {
+        AllocationProperty::File
+    }
+
+    unsafe fn memory_mut(&mut self, _: AccessPolicy) -> Result<&mut [MaybeUninit<u8>], AccessError> {
+        Err(AccessError::WouldCopy)
+    }
+
+    fn memory(&self, _: AccessPolicy) -> Result<&[MaybeUninit<u8>], AccessError> {
+        Err(AccessError::WouldCopy)
+    }
+
+    fn capacity(&self) -> usize {
+        0
+    }
+
+    unsafe fn copy_into(&self, _: &mut [u8]) {}
+}

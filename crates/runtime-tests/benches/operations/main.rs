@@ -1,0 +1,7 @@
+//! The operations at the sizes of the peers' benchmarks. `SPIKECUBE_DEVICE` names the device.
+
+use spikecube_runtime_tests::Bench;
+
+fn main() -> spikecube_core::Result<()> {
+    Bench::run(|_bench| {})
+}

@@ -1,0 +1,131 @@
+//! The checks of `spikecube-core`.
+
+use proptest::prelude::*;
+use spikecube_core::{
+    Buffer, Device, Error, Real, Reduction, Staging, convert, exclusive_scan, gather, reduce_rows, select, sort_by_key,
+};
+use spikecube_runtime_tests::{Outcome, Suite, download, for_devices, for_floats, integers, property, upload};
+
+pub fn register(suite: &mut Suite) {
+    for_devices!(suite, scans, selects, sorts, stages_odd_lengths, refuses_bad_buffers, folds_large_launches);
+    for_floats!(suite, copies_and_zeroes, reduces, gathers, converts);
+}
+
+/// Nothing, one, either side of a tile, and several tiles.
+fn lengths() -> impl Strategy<Value = usize> {
+    prop_oneof![0..3usize, 2046..2051usize, 0..9000usize]
+}
+
+fn whole(seed: u64, len: usize, most: i32) -> Vec<u32> {
+    integers(seed, len, 0..=most).into_iter().map(|value| value as u32).collect()
+}
+
+fn scans(device: &Device) -> Outcome {
+    property(16, (lengths(), any::<u64>()), |(len, seed)| {
+        let values = whole(seed, len, i32::MAX);
+        let sums = exclusive_scan(&Buffer::from_slice(device, [len], &values)?)?.to_vec()?;
+        assert_eq!((sums.len(), sums[0]), (len + 1, 0));
+        assert!(sums.windows(2).map(|pair| pair[1].wrapping_sub(pair[0])).eq(values));
+        Ok(())
+    })
+}
+
+fn selects(device: &Device) -> Outcome {
+    property(16, (lengths(), 0..4i32, any::<u64>()), |(len, most, seed)| {
+        let flags = whole(seed, len, most);
+        let expected: Vec<u32> = (0..len as u32).filter(|&at| flags[at as usize] != 0).collect();
+        let (flags, needed) = (Buffer::from_slice(device, [len], &flags)?, expected.len());
+        let found = select(&flags, needed + 3)?;
+        assert_eq!(found.count.take(&found.indices)?, expected);
+        assert_eq!(found.indices.to_vec()?[needed..], [u32::MAX; 3]);
+        if let Some(capacity) = needed.checked_sub(1) {
+            assert_eq!(select(&flags, capacity)?.count.read(), Err(Error::Overflow { needed, capacity }));
+        }
+        Ok(())
+    })
+}
+
+fn sorts(device: &Device) -> Outcome {
+    property(12, (lengths(), 1..=32u32, any::<u64>()), |(len, bits, seed)| {
+        let keys: Vec<u32> = whole(seed, len, 500).iter().map(|key| key.wrapping_mul(0x9E37_79B9)).collect();
+        let mut expected: Vec<u32> = (0..len as u32).collect();
+        expected.sort_by_key(|&at| u64::from(keys[at as usize]) % (1 << bits));
+        assert_eq!(sort_by_key(&Buffer::from_slice(device, [len], &keys)?, bits)?.to_vec()?, expected);
+        Ok(())
+    })
+}
+
+fn stages_odd_lengths(device: &Device) -> Outcome {
+    for len in [0, 1, 7, 100_001] {
+        let values: Vec<i16> = integers(0, len, -32_768..=32_767).into_iter().map(|value| value as i16).collect();
+        let mut staging = Staging::<i16, 1>::new(device, [len])?;
+        staging.as_mut_slice().copy_from_slice(&values);
+        assert_eq!(staging.upload().try_clone()?.to_vec()?, values);
+    }
+    Ok(())
+}
+
+fn refuses_bad_buffers(device: &Device) -> Outcome {
+    for shape in [[1 << 16, 1 << 16], [usize::MAX, 2], [usize::MAX, 0]] {
+        assert!(matches!(Buffer::<f32, 2>::empty(device, shape), Err(Error::TooLarge(_))));
+    }
+    let short = Buffer::from_slice(device, [2, 2], &[1u32; 3]).unwrap_err();
+    assert_eq!(short.to_string(), "3 values do not fill the shape [2, 2]");
+    let values = Buffer::<u32, 1>::zeros(device, [4])?;
+    if !device.is_host() {
+        let mixed = gather(&values, &Buffer::zeros(&Device::host(), [1])?).unwrap_err();
+        assert!(mixed.to_string().contains("on one device"), "{mixed}");
+    }
+    assert!(values.reshape([3, 2]).is_err());
+    Ok(())
+}
+
+/// More cubes than one axis holds on wgpu, and three levels of scan.
+fn folds_large_launches(device: &Device) -> Outcome {
+    let len = 65_536 * 256 + 5;
+    let ones = gather(&Buffer::from_slice(device, [1], &[1u32])?, &Buffer::zeros(device, [len])?)?;
+    assert!(exclusive_scan(&ones)?.to_vec()?.into_iter().eq(0..=len as u32));
+    Ok(())
+}
+
+fn copies_and_zeroes<F: Real>(device: &Device) -> Outcome {
+    for len in [0, 1, 5, 1000] {
+        let values = integers(1, len, -99..=99);
+        assert_eq!(download(&upload::<F, 1>(device, [len], &values)?.try_clone()?.reshape([1, len])?)?, values);
+        assert_eq!(download(&Buffer::<F, 1>::zeros(device, [len])?)?, vec![0.0; len]);
+    }
+    Ok(())
+}
+
+fn reduces<F: Real>(device: &Device) -> Outcome {
+    property(8, (0..4usize, lengths(), any::<u64>()), |(rows, columns, seed)| {
+        let values = integers(seed, rows * (columns + 1), -999..=999);
+        let buffer = upload::<F, 2>(device, [rows, columns + 1], &values)?;
+        let folds: [(_, fn(f64, f64) -> f64); 3] =
+            [(Reduction::Sum, |a, b| a + b), (Reduction::Min, f64::min), (Reduction::Max, f64::max)];
+        for (how, fold) in folds {
+            let expected: Vec<_> =
+                values.chunks(columns + 1).flat_map(|row| row.iter().copied().reduce(fold)).collect();
+            assert_eq!(download(&reduce_rows(&buffer, how)?)?, expected);
+        }
+        Ok(())
+    })
+}
+
+fn gathers<F: Real>(device: &Device) -> Outcome {
+    let rows = upload::<F, 2>(device, [2, 3], &[1.0, 2.0, 3.0, 4.0, 5.0, 6.0])?;
+    let gathered = gather(&rows, &Buffer::from_slice(device, [3], &[1, u32::MAX, 0])?)?;
+    assert_eq!(download(&gathered)?, [4.0, 5.0, 6.0, 0.0, 0.0, 0.0, 1.0, 2.0, 3.0]);
+    assert_eq!(gather(&rows, &Buffer::zeros(device, [0])?)?.shape(), [0, 3]);
+    Ok(())
+}
+
+fn converts<F: Real>(device: &Device) -> Outcome {
+    for len in [0, 3, 1024] {
+        let values = integers(2, len, -2048..=2048);
+        let there = convert::<f32, F, 1>(&upload(device, [len], &values)?)?;
+        assert_eq!(download(&there)?, values);
+        assert_eq!(download(&convert::<F, f32, 1>(&there)?)?, values);
+    }
+    Ok(())
+}
