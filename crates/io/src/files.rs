@@ -77,3 +77,53 @@ pub(crate) fn name(path: &Path) -> String {
 pub(crate) fn extension(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }
+
+/// A JSON file as a `T`.
+pub(crate) fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T> {
+    serde_json::from_str(&read_text(path)?).map_err(|cause| {
+        bad(path, format!("{cause}: the file is {}", if cause.is_eof() { "cut short" } else { "not as expected" }))
+    })
+}
+
+/// An open file of samples, which many threads can read at once.
+#[derive(Debug)]
+pub(crate) struct DataFile {
+    file: File,
+    pub path: PathBuf,
+    /// The size when it was opened.
+    pub size: u64,
+}
+
+impl DataFile {
+    pub fn open(path: &Path) -> Result<Self> {
+        let (file, size) = open(path)?;
+        Ok(Self { file, path: path.into(), size })
+    }
+
+    /// Fills `out` from byte `at` on.
+    pub fn read(&self, mut at: u64, mut out: &mut [u8]) -> Result<()> {
+        while !out.is_empty() {
+            #[cfg(unix)]
+            let read = std::os::unix::fs::FileExt::read_at(&self.file, out, at);
+            #[cfg(windows)]
+            let read = std::os::windows::fs::FileExt::seek_read(&self.file, out, at);
+            match read {
+                Ok(0) => {
+                    let cause =
+                        format!("it has shrunk from {} bytes since it was opened; is it being moved?", self.size);
+                    return Err(failed("read", &self.path, io::Error::new(ErrorKind::UnexpectedEof, cause)));
+                }
+                Ok(count) => (at, out) = (at + count as u64, &mut out[count..]),
+                Err(cause) if cause.kind() == ErrorKind::Interrupted => {}
+                Err(cause) => return Err(failed("read", &self.path, cause)),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The start of a user's text, quoted, for a message.
+pub(crate) fn excerpt(text: &str) -> String {
+    let end = text.floor_char_boundary(60);
+    format!("{:?}{}", &text[..end], if end < text.len() { "..." } else { "" })
+}

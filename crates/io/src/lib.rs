@@ -1,9 +1,17 @@
 #![doc = include_str!("../README.md")]
 
 mod files;
+mod mtscomp;
+mod neuropixels;
 pub mod npy;
+mod openephys;
 mod output;
 pub mod phy;
+mod probe;
+mod recording;
+mod spikeglx;
 
 pub use output::OutputFolder;
+pub use probe::ProbeFile;
+pub use recording::{Options, Recording};
 pub use spikecube_model::{Error, Result};

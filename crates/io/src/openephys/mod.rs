@@ -1,0 +1,195 @@
+//! Open Ephys recordings in the binary format, GUI 0.5 to 1.0.
+
+pub(crate) mod settings;
+
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use spikecube_model::{SampleType, SourceInfo};
+
+use self::settings::Band;
+use crate::{
+    Result,
+    files::{self, bad, within},
+    recording::Stream,
+};
+
+/// Neuropixels LF bands run at 2.5 kHz and AP bands at 30 kHz.
+const LOWEST_AP_RATE: f64 = 10_000.0;
+
+const FORMAT: &str = "Open Ephys";
+const LF_REFUSAL: &str = "this is the LF band, which holds no spikes: choose the probe's AP stream with --stream";
+
+#[derive(Deserialize)]
+struct Structure {
+    continuous: Vec<Continuous>,
+}
+
+/// One stream of `structure.oebin`.
+#[derive(Debug, Clone, Deserialize)]
+pub(crate) struct Continuous {
+    folder_name: String,
+    sample_rate: f64,
+    num_channels: usize,
+    channels: Vec<Channel>,
+    #[serde(default)]
+    source_processor_name: String,
+    source_processor_id: Option<u64>,
+    /// From GUI 0.6 on.
+    stream_name: Option<String>,
+    /// Before GUI 0.6.
+    source_processor_sub_idx: Option<u64>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+struct Channel {
+    channel_name: String,
+    bit_volts: f64,
+    #[serde(default)]
+    units: String,
+    /// From GUI 1.0 on; 0 is an electrode.
+    #[serde(rename = "type")]
+    kind: Option<u32>,
+}
+
+impl Channel {
+    fn is_sync(&self) -> bool {
+        self.channel_name.to_uppercase().contains("SYNC")
+    }
+
+    fn is_electrode(&self) -> bool {
+        let name = self.channel_name.to_uppercase();
+        self.kind.unwrap_or(0) == 0 && !self.is_sync() && !name.contains("ADC") && !name.contains("AUX")
+    }
+
+    /// The number that ends the name.
+    fn number(&self) -> Option<usize> {
+        self.channel_name.rsplit(|character: char| !character.is_ascii_digit()).next()?.parse().ok()
+    }
+}
+
+/// The streams of a `structure.oebin`.
+pub(crate) fn streams(path: &Path) -> Result<Vec<Continuous>> {
+    Ok(files::read_json::<Structure>(path)?.continuous)
+}
+
+impl Continuous {
+    pub fn folder(&self) -> &str {
+        self.folder_name.trim_end_matches(['/', '\\'])
+    }
+
+    fn is_neuropixels(&self) -> bool {
+        ["Neuropix", "OneBox"].iter().any(|name| self.source_processor_name.contains(name))
+    }
+
+    fn is_lf(&self) -> bool {
+        self.is_neuropixels() && self.sample_rate < LOWEST_AP_RATE
+    }
+
+    fn has_electrodes(&self) -> bool {
+        !self.source_processor_name.contains("NI-DAQ") && self.channels.iter().any(Channel::is_electrode)
+    }
+
+    pub fn is_auxiliary(&self) -> bool {
+        self.is_lf() || !self.has_electrodes()
+    }
+
+    /// Describes this stream of the `structure.oebin` at `path`.
+    pub fn read(&self, path: &Path) -> Result<Stream> {
+        if self.channels.len() != self.num_channels {
+            let (listed, stored) = (self.channels.len(), self.num_channels);
+            return Err(bad(path, format!("num_channels is {stored}, but {listed} are listed: was the file edited?")));
+        }
+        let mut info = within(path, SourceInfo::new(self.sample_rate, 0, self.num_channels, SampleType::I16))?;
+        let electrodes = self.has_electrodes();
+        info.channels
+            .retain(|&at| if electrodes { self.channels[at].is_electrode() } else { !self.channels[at].is_sync() });
+        // Without units, the GUI's convention holds: µV for electrodes, volts for other inputs.
+        let gain = |channel: &Channel| match channel.units.as_str() {
+            "V" => channel.bit_volts * 1e6,
+            "mV" => channel.bit_volts * 1e3,
+            "" if !electrodes => channel.bit_volts * 1e6,
+            _ => channel.bit_volts,
+        };
+        info.uv_per_bit = Some(info.channels.iter().map(|&at| gain(&self.channels[at])).collect());
+
+        let data = path.with_file_name("continuous").join(self.folder()).join("continuous.dat");
+        let mut stream = Stream::new(FORMAT, info, &data);
+        stream.metadata.push(path.into());
+        if !electrodes {
+            stream.refusal =
+                Some("this stream holds auxiliary inputs: choose a probe's AP stream with --stream".into());
+        } else if self.is_neuropixels() {
+            stream.refusal = self.is_lf().then(|| LF_REFUSAL.into());
+            let settings = settings_path(path);
+            if settings.exists() {
+                self.place(&settings, &mut stream)?;
+            }
+            if stream.info.probe.is_none() {
+                let problem = if settings.exists() { "does not place this stream's channels" } else { "is missing" };
+                stream.warnings.push(format!("{} {problem}: give their positions with --probe", settings.display()));
+            }
+        }
+        Ok(stream)
+    }
+
+    fn place(&self, settings: &Path, stream: &mut Stream) -> Result<()> {
+        stream.metadata.push(settings.into());
+        let processor = self.source_processor_id.map(|id| id.to_string()).unwrap_or_default();
+        let legacy_name = self.source_processor_sub_idx.map(|index| format!("{processor}.{index}"));
+        let name = self.stream_name.clone().or(legacy_name).unwrap_or_default();
+        let bands = settings::read(settings)?;
+        let Some(band) = bands.iter().find(|band| band.name == name && band.processor == processor) else {
+            return Ok(());
+        };
+        // A channel keeps its name through channel maps and subsets, but versions differ on whether the first is 0 or 1.
+        let numbers: Option<Vec<_>> = stream.info.channels.iter().map(|&at| self.channels[at].number()).collect();
+        let Some(numbers) = numbers else { return Ok(()) };
+        let chain = || band.recorded.iter().copied().filter(|&channel| channel < band.sites.len());
+        let first = if numbers.contains(&0) {
+            Some(0)
+        } else if numbers.contains(&band.sites.len()) || self.stream_name.is_none() {
+            Some(1)
+        } else {
+            (0..=1).find(|first| chain().map(|channel| channel + first).eq(numbers.iter().copied()))
+        };
+        let Some(first) = first else { return Ok(()) };
+        let channels: Vec<_> = numbers.iter().map(|number| number - first).collect();
+        within(settings, band.place(&channels, &mut stream.info))
+    }
+}
+
+/// The settings of `<node>/experimentN/recordingM/structure.oebin`: `settings.xml` for the first, else `settings_N.xml`.
+fn settings_path(structure: &Path) -> PathBuf {
+    let recording = std::path::absolute(structure).unwrap_or(structure.into()).with_file_name("");
+    let recording = recording.canonicalize().unwrap_or(recording);
+    let experiment = recording.parent().unwrap_or(&recording);
+    match files::name(experiment).strip_prefix("experiment").and_then(|number| number.parse::<u32>().ok()) {
+        Some(number @ 2..) => experiment.with_file_name(format!("settings_{number}.xml")),
+        _ => experiment.with_file_name("settings.xml"),
+    }
+}
+
+/// The folder of the experiment that a settings file belongs to.
+pub(crate) fn experiment_path(settings: &Path) -> PathBuf {
+    let stem = files::name(&settings.with_extension(""));
+    settings.with_file_name(format!("experiment{}", stem.strip_prefix("settings_").unwrap_or("1")))
+}
+
+impl Band {
+    pub fn is_auxiliary(&self) -> bool {
+        self.sample_rate < LOWEST_AP_RATE
+    }
+
+    /// What the settings file at `path` says of a stream, where no recording lies beside it.
+    pub fn read(&self, path: &Path) -> Result<Stream> {
+        let mut info = within(path, SourceInfo::new(self.sample_rate, 0, self.recorded.len(), SampleType::I16))?;
+        info.channels.retain(|&column| self.sites.is_empty() || self.recorded[column] < self.sites.len());
+        let channels: Vec<_> = info.channels.iter().map(|&column| self.recorded[column]).collect();
+        within(path, self.place(&channels, &mut info))?;
+        let mut stream = Stream::new(FORMAT, info, &experiment_path(path).join("continuous.dat"));
+        stream.metadata.push(path.into());
+        stream.refusal = self.is_auxiliary().then(|| LF_REFUSAL.into());
+        Ok(stream)
+    }
+}

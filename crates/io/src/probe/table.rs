@@ -1,0 +1,190 @@
+//! A table of x, y and shank, as a spreadsheet saves it or a person types it.
+
+use spikecube_model::MAX_CHANNELS;
+
+use super::{Draft, micrometres};
+use crate::{Error, Result, files::excerpt};
+
+/// The header must be among this many first rows; titles may stand above it.
+const HEADER_ROWS: usize = 50;
+
+struct Row {
+    line: u64,
+    cells: Vec<String>,
+}
+
+impl Row {
+    fn error(&self, problem: impl std::fmt::Display) -> Error {
+        Error::invalid(format!("line {}: {problem}", self.line))
+    }
+
+    fn cell(&self, column: usize) -> &str {
+        self.cells.get(column).map_or("", String::as_str)
+    }
+
+    fn number(&self, column: usize, name: &str) -> Result<f64> {
+        let cell = self.cell(column);
+        number(cell).ok_or_else(|| self.error(format!("{name} is {}: write a plain number", excerpt(cell))))
+    }
+}
+
+/// Where the values are in a row.
+struct Columns {
+    /// The column and the µm per unit, of x and of y.
+    axes: [(usize, f64); 2],
+    shank: Option<usize>,
+    channel: Option<usize>,
+}
+
+pub(super) fn parse(text: &str) -> Result<Draft> {
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    // A comma may be a decimal mark, so the other separators are tried first.
+    const SEPARATORS: [u8; 5] = *b"\t;|, ";
+    for separator in SEPARATORS {
+        for (at, row) in rows(&text, separator, HEADER_ROWS).iter().enumerate() {
+            if let Some(columns) = header(row, separator)? {
+                let all = rows(&text, separator, 2 * MAX_CHANNELS);
+                // Exports that are pasted together repeat their header.
+                let body = all.iter().skip(at + 1).filter(|other| other.cells != row.cells && !is_comment(other));
+                let body: Vec<_> = body.collect();
+                // Unquoted decimal commas make such rows, and would shift every value after them.
+                let spills =
+                    |other: &&&Row| other.cells.iter().skip(row.cells.len()).any(|cell| number(cell).is_some());
+                if let Some(wide) = body.iter().find(spills) {
+                    return Err(wide.error("it has more numbers than the header has names: name every column"));
+                }
+                return contacts(&body, &columns, separator);
+            }
+        }
+    }
+    for separator in SEPARATORS {
+        let all = rows(&text, separator, 2 * MAX_CHANNELS);
+        let body: Vec<_> = all.iter().filter(|row| !is_comment(row)).collect();
+        if body.first().is_some_and(|row| number(row.cell(0)).and(number(row.cell(1))).is_some()) {
+            return contacts(&body, &unnamed(&body)?, separator);
+        }
+    }
+    Err(Error::invalid("no columns named x and y were found: give a row for each channel, under the header x,y,shank"))
+}
+
+/// The first `most` rows that are not empty, without empty cells at their ends.
+fn rows(text: &str, separator: u8, most: usize) -> Vec<Row> {
+    let mut reader = csv::ReaderBuilder::new();
+    let reader = reader.delimiter(separator).has_headers(false).flexible(true).from_reader(text.as_bytes());
+    let row = |record: csv::StringRecord| {
+        let cells = record.iter().map(|cell| cell.trim().trim_matches(['"', '\'', '\x1a', '\u{200b}', '\u{feff}']));
+        let mut cells: Vec<_> = cells.filter(|cell| separator != b' ' || !cell.is_empty()).map(String::from).collect();
+        cells.truncate(cells.iter().rposition(|cell| !cell.is_empty())? + 1);
+        // The position is where reading began, which is before any empty lines.
+        let position = record.position()?;
+        let empty = text.as_bytes()[position.byte() as usize..].iter().take_while(|&&byte| byte == b'\n').count();
+        Some(Row { line: position.line() + empty as u64, cells })
+    };
+    reader.into_records().map_while(Result::ok).filter_map(row).take(most).collect()
+}
+
+fn is_comment(row: &Row) -> bool {
+    row.cell(0).starts_with('#')
+}
+
+fn number(cell: &str) -> Option<f64> {
+    cell.replace(',', ".").replace('\u{2212}', "-").parse().ok().filter(|value: &f64| value.is_finite())
+}
+
+/// The columns that a row names, if it names x and y.
+fn header(row: &Row, separator: u8) -> Result<Option<Columns>> {
+    let mut found: [Vec<(usize, f64)>; 4] = Default::default();
+    // Between spaces, the `#` that numpy.savetxt puts first and a unit after a name are no columns.
+    let is_column = |cell: &&String| separator != b' ' || !(*cell == "#" || cell.starts_with(['(', '[']));
+    let names: Vec<_> = row.cells.iter().filter(is_column).collect();
+    for (column, cell) in names.iter().enumerate() {
+        let cell = cell.to_lowercase();
+        let mut words: Vec<_> = cell.split(|c: char| !c.is_alphanumeric() && c != '\u{fffd}').collect();
+        let scale = words.iter().find_map(|word| micrometres(word));
+        let fillers = ["", "pos", "position", "coord", "coordinate", "rel", "id", "ids", "index", "number", "no", "in"];
+        words.retain(|word| !fillers.contains(word) && micrometres(word).is_none());
+        let role = match words[..] {
+            ["x" | "xc" | "xcoord" | "xcoords" | "xpos"] => 0,
+            ["y" | "yc" | "ycoord" | "ycoords" | "ypos"] => 1,
+            ["shank" | "shanks" | "shankid" | "shankind" | "kcoords" | "group" | "tetrode"] => 2,
+            ["channel" | "channels" | "chan" | "ch" | "chanmap"] | ["device", "channel", ..] => 3,
+            _ => continue,
+        };
+        found[role].push((column, scale.unwrap_or(1.0)));
+    }
+    let [x, y, shank, channel] = found.each_ref().map(|columns| columns.first().copied());
+    let (Some(x), Some(y)) = (x, y) else { return Ok(None) };
+    if let Some(twice) = found.iter().find(|columns| columns.len() > 1) {
+        let [a, b] = [0, 1].map(|at| excerpt(names[twice[at].0]));
+        return Err(row.error(format!("the columns {a} and {b} mean the same: remove or rename one")));
+    }
+    let unit = |cell: &String| micrometres(cell.trim_matches(['(', ')', '[', ']']));
+    if separator == b' ' && row.cells.iter().filter_map(unit).any(|scale| scale != 1.0) {
+        return Err(row.error("join each unit to its column's name, as in x_mm"));
+    }
+    Ok(Some(Columns { axes: [x, y], shank: shank.map(|found| found.0), channel: channel.map(|found| found.0) }))
+}
+
+/// The columns of a table without a header, unless they could as well be channel, x and y.
+fn unnamed(body: &[&Row]) -> Result<Columns> {
+    let width = body[0].cells.len();
+    let values = |column| body.iter().map(move |row| number(row.cell(column)));
+    let counts = [0, 1].iter().any(|&first| values(0).zip(first..).all(|(value, at)| value == Some(f64::from(at))));
+    // A shank has a small number, and more than one channel.
+    let like_shanks =
+        values(2).flatten().all(|shank| shank.fract() == 0.0 && (0.0..=body.len() as f64 / 2.0 + 1.0).contains(&shank));
+    if let Some(row) = body.iter().find(|row| row.cells.len() != width) {
+        return Err(row.error(format!("it has {} values, but the first row has {width}", row.cells.len())));
+    }
+    if width > 3 || (width == 3 && body.len() > 1 && (counts || !like_shanks)) {
+        return Err(body[0].error("it is not clear what the columns are: add a header such as channel,x,y,shank"));
+    }
+    Ok(Columns { axes: [(0, 1.0), (1, 1.0)], shank: (width == 3).then_some(2), channel: None })
+}
+
+fn contacts(body: &[&Row], columns: &Columns, separator: u8) -> Result<Draft> {
+    check_marks(body, columns, separator)?;
+    let mut draft = Draft::default();
+    let mut channels: Vec<_> = (0..body.len()).map(|row| row as f64).collect();
+    if let Some(column) = columns.channel {
+        channels = body.iter().map(|row| row.number(column, "the channel")).collect::<Result<_>>()?;
+        if !channels.contains(&0.0) {
+            let from_one = channels.iter().all(|&channel| channel <= body.len() as f64);
+            channels.iter_mut().for_each(|channel| *channel -= f64::from(from_one));
+            let first = u8::from(from_one);
+            draft.warnings.push(format!("it has no channel 0: the recording's first channel is taken to be {first}"));
+        }
+    }
+    let shank_column = columns.shank.filter(|&column| body.iter().any(|row| !row.cell(column).is_empty()));
+    for (row, channel) in body.iter().zip(channels) {
+        let [(x, x_scale), (y, y_scale)] = columns.axes;
+        let position = [row.number(x, "x")? * x_scale, row.number(y, "y")? * y_scale];
+        let shank = shank_column.map_or("0", |column| row.cell(column));
+        if shank.is_empty() {
+            return Err(row.error("the shank is empty: give every channel one"));
+        }
+        let shank = number(shank).map_or(shank.into(), |number| number.to_string());
+        draft.connect(channel, position, shank).map_err(|error| row.error(error))?;
+    }
+    Ok(draft)
+}
+
+/// Refuses `1,200`, and `1.200` between semicolons, unless another cell shows that the mark is a decimal one.
+fn check_marks(body: &[&Row], columns: &Columns, separator: u8) -> Result<()> {
+    for mark in [',', '.'].into_iter().take(if separator == b';' { 2 } else { 1 }) {
+        let cells = body.iter().flat_map(|row| columns.axes.map(|(column, _)| (row, row.cell(column))));
+        let mut marked = cells.filter(|(_, cell)| cell.contains(mark));
+        let could_be_thousands = |cell: &str| {
+            let parts = cell.trim_start_matches('-').split_once(mark);
+            parts.is_some_and(|(whole, rest)| {
+                (1..=3).contains(&whole.len()) && !whole.starts_with('0') && rest.len() == 3
+            })
+        };
+        if marked.clone().all(|(_, cell)| could_be_thousands(cell))
+            && let Some((row, cell)) = marked.next()
+        {
+            return Err(row.error(format!("{cell} could be thousands or a decimal: write it without the separator")));
+        }
+    }
+    Ok(())
+}

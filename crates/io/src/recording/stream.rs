@@ -1,0 +1,186 @@
+//! One file of samples, and what its metadata says of it.
+
+use std::path::{Path, PathBuf};
+
+use spikecube_model::{MAX_CHANNELS, SourceInfo};
+
+use super::{
+    Options,
+    find::{Found, sibling},
+    options::{RATE_TOLERANCE, close},
+};
+use crate::{
+    ProbeFile, Result, files,
+    files::{DataFile, bad, within},
+    mtscomp, spikeglx,
+};
+
+/// What the metadata says of the data file's length.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Length {
+    Unstated,
+    /// The file was never closed, so it may end in the middle of a frame.
+    Growing,
+    Bytes(u64),
+}
+
+#[derive(Debug)]
+pub(crate) struct Stream {
+    pub format: &'static str,
+    pub info: SourceInfo,
+    pub data: PathBuf,
+    pub offset: u64,
+    pub length: Length,
+    /// The files that describe it, the main one first.
+    pub metadata: Vec<PathBuf>,
+    /// Why it cannot be sorted.
+    pub refusal: Option<String>,
+    /// Whether another program has already corrected the sample shifts.
+    pub aligned: bool,
+    pub warnings: Vec<String>,
+    pub index: Option<mtscomp::Index>,
+    /// `None` where only the metadata is there.
+    pub file: Option<DataFile>,
+}
+
+impl Stream {
+    pub fn new(format: &'static str, info: SourceInfo, data: &Path) -> Self {
+        Self {
+            format,
+            info,
+            data: data.into(),
+            offset: 0,
+            length: Length::Unstated,
+            metadata: Vec::new(),
+            refusal: None,
+            aligned: false,
+            warnings: Vec::new(),
+            index: None,
+            file: None,
+        }
+    }
+
+    pub(super) fn open(found: Found, options: &Options, probe: Option<&ProbeFile>) -> Result<Self> {
+        let compressed = |data: &Path| files::extension(data) == "cbin";
+        let index_path = |data: &Path| sibling(data, &["ch"]).unwrap_or(data.with_extension("ch"));
+        let mut stream = match found {
+            Found::SpikeGlx { meta, data } => spikeglx::read(&meta, &data)?,
+            Found::OpenEphys(path, stream) => stream.read(&path)?,
+            Found::Settings(path, band) => band.read(&path)?,
+            Found::Bare(data) if compressed(&data) => {
+                Self::new("mtscomp", mtscomp::Index::read(&index_path(&data))?.info, &data)
+            }
+            Found::Bare(data) => options.raw(data, probe)?,
+        };
+        if compressed(&stream.data) {
+            stream.attach(index_path(&stream.data))?;
+        }
+        options.apply(&mut stream, probe)?;
+        if stream.data.exists() {
+            stream.file = Some(DataFile::open(&stream.data)?);
+        }
+        stream.measure()?;
+        within(stream.metadata.first().unwrap_or(&stream.data), stream.info.check())?;
+        Ok(stream)
+    }
+
+    /// Reads the `.ch` file at `path`.
+    fn attach(&mut self, path: PathBuf) -> Result<()> {
+        let index = mtscomp::Index::read(&path)?;
+        let (packed, held) = (layout(&index.info), layout(&self.info));
+        if packed != held {
+            return Err(bad(&path, format!("it says {packed}, but the .meta says {held}: are they of one recording?")));
+        }
+        self.metadata.push(path);
+        self.index = Some(index);
+        Ok(())
+    }
+
+    /// Whether anything tells the number of frames.
+    pub(super) fn has_length(&self) -> bool {
+        self.file.is_some() || self.index.is_some() || matches!(self.length, Length::Bytes(_))
+    }
+
+    /// Sets the number of frames.
+    fn measure(&mut self) -> Result<()> {
+        let (name, frame) = (self.data.display(), self.info.frame_bytes() as u64);
+        let bytes = match (&self.index, &self.file, self.length) {
+            (Some(index), file, _) => {
+                file.as_ref().map(|file| index.check(file)).transpose()?;
+                index.info.samples.saturating_mul(frame)
+            }
+            (None, Some(file), _) => {
+                let past = || bad(&file.path, format!("--offset is {}, past its {} bytes", self.offset, file.size));
+                let bytes = file.size.checked_sub(self.offset).ok_or_else(past)?;
+                if !bytes.is_multiple_of(frame) && self.length != Length::Growing {
+                    return Err(bad(&file.path, self.remainder(bytes)));
+                }
+                bytes
+            }
+            (None, None, Length::Bytes(bytes)) => bytes,
+            (None, None, _) => 0,
+        };
+        self.info.samples = bytes / frame;
+        self.warnings.extend(match self.length {
+            _ if self.file.is_none() => Some(format!("{name} is missing: this is what its metadata says")),
+            Length::Growing => Some(format!(
+                "{name} is still being written, or its run was cut off: the {} frames so far are used",
+                self.info.samples
+            )),
+            Length::Bytes(stated) if stated != bytes => Some(format!(
+                "{name} has {bytes} bytes of samples, but fileSizeBytes is {stated}: unless it was cut or joined on \
+                 purpose, copy it again"
+            )),
+            _ => None,
+        });
+        Ok(())
+    }
+
+    /// The message for `bytes` that are no whole number of frames.
+    fn remainder(&self, bytes: u64) -> String {
+        let (stored, width) = (self.info.stored_channels, self.info.sample_type.bytes());
+        let over = bytes % self.info.frame_bytes() as u64;
+        let mut fits: Vec<_> =
+            (1..=MAX_CHANNELS).filter(|&count| bytes.is_multiple_of((count * width) as u64)).collect();
+        fits.sort_by_key(|count| count.abs_diff(stored));
+        fits.truncate(8);
+        let fits = if fits.is_empty() {
+            "no channel count fits".into()
+        } else {
+            format!("the nearest channel counts that fit are {fits:?}")
+        };
+        let fix = match self.metadata.first() {
+            None => "check --channels, --dtype and --offset".into(),
+            Some(path) => {
+                format!("if {} is right, copy the file again or cut it to {} bytes", path.display(), bytes - over)
+            }
+        };
+        format!(
+            "{bytes} bytes are not whole frames of {}: the remainder is {over} bytes; {fits}; {fix}",
+            layout(&self.info)
+        )
+    }
+
+    /// Checks that `next` can follow this stream in one recording.
+    pub(super) fn check_join(&self, next: &Self) -> Result<()> {
+        let (a, b) = (&self.info, &next.info);
+        let difference = if layout(a) != layout(b) {
+            format!("it has {}, not {}", layout(b), layout(a))
+        } else if !close(b.sample_rate, a.sample_rate, RATE_TOLERANCE) {
+            format!("its rate is {} Hz, not {} Hz", b.sample_rate, a.sample_rate)
+        } else if a.channels != b.channels || a.probe != b.probe {
+            "its channels are on other electrodes".into()
+        } else if a.uv_per_bit != b.uv_per_bit {
+            "its gains differ".into()
+        } else if a.sample_shifts != b.sample_shifts || self.aligned != next.aligned {
+            "its sample shifts differ".into()
+        } else {
+            return Ok(());
+        };
+        Err(bad(&next.data, format!("it cannot be joined to {}: {difference}; sort them apart", self.data.display())))
+    }
+}
+
+fn layout(info: &SourceInfo) -> String {
+    format!("{} channels of {}", info.stored_channels, info.sample_type)
+}
