@@ -1,1 +1,17 @@
-//! Seeded extracellular recordings with known spikes.
+#![doc = include_str!("../README.md")]
+
+mod background;
+mod inject;
+mod options;
+pub mod probes;
+mod random;
+mod simulation;
+mod store;
+mod train;
+mod truth;
+mod waveform;
+
+pub use inject::Injected;
+pub use options::{Fault, GivenUnit, Options, Population};
+pub use simulation::Simulation;
+pub use truth::{Truth, Unit};
