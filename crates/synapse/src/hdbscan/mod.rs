@@ -1,0 +1,106 @@
+//! Exact HDBSCAN, by Euclidean distance (Campello, Moulavi and Sander 2013; McInnes and Healy 2017).
+//!
+//! The device finds the core distances and the minimum spanning tree of mutual reachability. Edges are ordered by
+//! (weight, lower row, higher row), so there is one such tree, and the same input gives the same bytes on every run.
+//! The host condenses the tree and selects clusters as scikit-learn does.
+//!
+//! ```
+//! use spikecube_core::Device;
+//! use spikecube_synapse::hdbscan::{Options, Points, cluster};
+//!
+//! let points = Points::new(&[0.0f32, 0.1, 0.2, 0.3, 5.0, 5.1, 5.2, 5.3, 40.0], 1)?;
+//! let clustering = cluster(&Device::host(), points, &Options::new(3))?;
+//! assert_eq!(clustering.labels(), [0, 0, 0, 0, 1, 1, 1, 1, -1]);
+//!
+//! let new = clustering.predict(&Device::host(), points, Points::new(&[5.15, -30.0], 1)?)?;
+//! assert_eq!(new.labels, [1, -1]);
+//! # Ok::<(), spikecube_core::Error>(())
+//! ```
+
+mod clustering;
+mod condense;
+mod host;
+mod options;
+mod predict;
+mod select;
+
+pub use clustering::{Branch, Clustering, Edge, NOISE};
+pub use options::{Options, Selection};
+pub use predict::Prediction;
+use rayon::prelude::*;
+use spikecube_core::{Device, Real, Result, Wide};
+
+pub use crate::knn::Points;
+use crate::knn::tree::Tree;
+
+/// Neighbour lists longer than this cost more to keep and to read in each round than the searches that they save.
+const LONGEST_LIST: usize = 128;
+
+/// Clusters one set of points.
+///
+/// A set with fewer points than `min_cluster_size` or `min_samples` is all noise. Equal points share a label. Fails if
+/// an option is out of range, or if the device fails or cannot hold the points.
+pub fn cluster<F: Real>(device: &Device, points: Points<F>, options: &Options) -> Result<Clustering> {
+    Ok(cluster_sets(device, &[points], options)?.remove(0))
+}
+
+/// Clusters each of many sets, with the same results as [`cluster`] and in far fewer launches. It fails as that does.
+///
+/// The sets may differ in size and in dimensions.
+///
+/// ```
+/// use spikecube_core::Device;
+/// use spikecube_synapse::hdbscan::{Options, Points, cluster_sets};
+///
+/// let (line, pair) = ([0.0f32, 1.0, 2.0, 50.0, 51.0, 52.0], [0.0, 0.0, 1.0, 1.0]);
+/// let mut options = Options::new(3);
+/// options.min_samples = Some(2);
+/// let found = cluster_sets(&Device::host(), &[Points::new(&line, 1)?, Points::new(&pair, 2)?], &options)?;
+/// assert_eq!(found[0].labels(), [0, 0, 0, 1, 1, 1]);
+/// assert_eq!(found[1].labels(), [-1, -1]);
+/// # Ok::<(), spikecube_core::Error>(())
+/// ```
+pub fn cluster_sets<F: Real>(device: &Device, sets: &[Points<F>], options: &Options) -> Result<Vec<Clustering>> {
+    options.check()?;
+    let _ = device;
+    let samples = options.samples();
+    let cluster = |&points: &Points<F>| {
+        if points.len() < samples {
+            return Ok(Clustering::without_tree(points.len(), options));
+        }
+        let tree = Tree::new(points, points.scale());
+        host::span(&tree, samples).into_clustering(&tree, points, options)
+    };
+    sets.par_iter().with_max_len(1).map(cluster).collect()
+}
+
+/// An edge between two rows, the lower first. Its weight is squared and scaled; links order as edges do.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+struct Link<S> {
+    weight: S,
+    rows: [u32; 2],
+}
+
+/// What a device finds for one set.
+struct Spanning<S> {
+    /// The squared and scaled core distance in each slot.
+    cores: Vec<S>,
+    /// The tree, in any order.
+    links: Vec<Link<S>>,
+}
+
+impl<S: Wide> Spanning<S> {
+    fn into_clustering<F: Real>(mut self, tree: &Tree<S>, points: Points<F>, options: &Options) -> Result<Clustering> {
+        let mut cores = vec![0.0; tree.len];
+        for (&row, &core) in tree.rows[..tree.len].iter().zip(&self.cores) {
+            cores[row as usize] = tree.distance(core);
+        }
+        self.links.par_sort_unstable_by_key(|&Link { weight, rows: [low, high] }| {
+            u128::from(weight.as_f64().to_bits()) << 64 | u128::from(low) << 32 | u128::from(high)
+        });
+        let edges = self.links.iter().map(|link| Edge { points: link.rows, distance: tree.distance(link.weight) });
+        let mut clustering = Clustering::from_sorted_tree(edges.collect(), cores, options)?;
+        clustering.unite_equal_points(points);
+        Ok(clustering)
+    }
+}

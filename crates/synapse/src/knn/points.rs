@@ -1,0 +1,87 @@
+//! Checked input.
+
+use rayon::prelude::*;
+use spikecube_core::{Error, Real, Result, ensure};
+
+/// The most coordinates of a point.
+pub const MOST_DIMENSIONS: usize = 4096;
+/// The most points in one set.
+pub const MOST_POINTS: usize = 1 << 30;
+
+/// Coordinates are checked in pieces of this many, one piece a thread.
+const PIECE: usize = 1 << 16;
+
+/// A set of finite points in host memory, as `[point, dimension]`.
+#[derive(Debug, Clone, Copy)]
+pub struct Points<'a, F> {
+    values: &'a [F],
+    dimensions: usize,
+    /// The largest absolute coordinate.
+    magnitude: f64,
+}
+
+impl<'a, F: Real> Points<'a, F> {
+    /// The rows of `values`, each of `dimensions` coordinates. There may be none.
+    ///
+    /// Fails if `dimensions` is not from 1 to [`MOST_DIMENSIONS`], if `values` is not whole rows or more than
+    /// [`MOST_POINTS`] of them, or if a row, which it names, holds NaN or infinity.
+    pub fn new(values: &'a [F], dimensions: usize) -> Result<Self> {
+        ensure!(dimensions > 0, "the points have no dimensions: give each at least one coordinate");
+        if dimensions > MOST_DIMENSIONS {
+            return Err(Error::TooLarge(format!(
+                "the points have {dimensions} dimensions, and the limit is {MOST_DIMENSIONS}: \
+                 check that each row is a point, or reduce the dimensions first"
+            )));
+        }
+        let (len, rows) = (values.len(), values.len() / dimensions);
+        ensure!(len.is_multiple_of(dimensions), "{len} values are not whole rows of {dimensions} coordinates");
+        if rows > MOST_POINTS {
+            return Err(Error::TooLarge(format!(
+                "there are {rows} points, and the limit is {MOST_POINTS}: take fewer"
+            )));
+        }
+        // As integers, absolute values keep their order, and infinity and NaN lie above them all.
+        let largest = |piece: &[F]| piece.iter().map(|value| value.as_f64().abs().to_bits()).max();
+        let magnitude = f64::from_bits(values.par_chunks(PIECE).filter_map(largest).max().unwrap_or(0));
+        if !magnitude.is_finite() {
+            let at = values.iter().take_while(|value| value.as_f64().is_finite()).count();
+            let (row, column, value) = (at / dimensions, at % dimensions, values[at].as_f64());
+            return Err(Error::Invalid(format!(
+                "row {row} has {value} in column {column} (both count from 0): remove the row or give it a finite value"
+            )));
+        }
+        Ok(Self { values, dimensions, magnitude })
+    }
+
+    /// The number of points.
+    pub fn len(&self) -> usize {
+        self.values.len() / self.dimensions
+    }
+
+    /// Whether there are no points.
+    pub fn is_empty(&self) -> bool {
+        self.values.is_empty()
+    }
+
+    /// The coordinates of each point.
+    pub fn dimensions(&self) -> usize {
+        self.dimensions
+    }
+
+    pub(crate) fn row(&self, row: usize) -> &'a [F] {
+        &self.values[row * self.dimensions..][..self.dimensions]
+    }
+
+    /// The set in consecutive parts of at most `rows` points.
+    pub(crate) fn parts(self, rows: usize) -> impl Iterator<Item = Self> {
+        self.values.chunks(rows * self.dimensions).map(move |values| Self { values, ..self })
+    }
+
+    /// The power of two that brings every coordinate just under 2⁵⁵.
+    ///
+    /// Multiplying by it is exact, and then no squared distance overflows `f32` and as few as possible underflow.
+    pub(crate) fn scale(&self) -> f64 {
+        let exponent = (self.magnitude.to_bits() >> 52) as i64 - 1023;
+        f64::from_bits((((54 - exponent).min(1000) + 1023) as u64) << 52)
+    }
+}
