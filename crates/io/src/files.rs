@@ -81,7 +81,13 @@ pub(crate) fn extension(path: &Path) -> String {
 /// A JSON file as a `T`.
 pub(crate) fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T> {
     serde_json::from_str(&read_text(path)?).map_err(|cause| {
-        bad(path, format!("{cause}: the file is {}", if cause.is_eof() { "cut short" } else { "not as expected" }))
+        bad(
+            path,
+            format!(
+                "{cause}: the file is {}",
+                if cause.is_eof() { "cut short" } else { "no JSON of the expected form; correct it or save it again" }
+            ),
+        )
     })
 }
 

@@ -119,11 +119,14 @@ impl Out<'_> {
 
     fn templates(&self) -> Result<()> {
         let (samples, channels) = (self.export.template_samples(), self.export.recording.channels.len());
-        let peak = self.export.template_peak.unwrap_or(samples / 3);
-        let lead = (0..).find(|lead| peak + lead >= (samples + lead) / 3).unwrap_or(0);
-        let padded = (samples + lead).max(3 * (peak + lead));
+        // Exactly a third, so that no reader's rounding moves the peak.
+        let (lead, padded) = self.export.template_peak.map_or((0, samples), |peak| {
+            let lead = samples.saturating_sub(3 * peak).div_ceil(2);
+            (lead, 3 * (peak + lead))
+        });
         self.stream("templates.npy", &[self.units, padded, channels], |first, block| {
-            for (unit, dense) in self.export.units.iter().skip(first).zip(block.chunks_mut(padded * channels)) {
+            // The empty unit gets the lone unit's template: SpikeInterface refuses one that is all zero.
+            for (unit, dense) in self.export.units.iter().cycle().skip(first).zip(block.chunks_mut(padded * channels)) {
                 for (&channel, row) in unit.channels.iter().zip(unit.waveform.chunks(samples)) {
                     for (sample, &value) in (lead..).zip(row) {
                         dense[sample * channels + channel as usize] += value;

@@ -59,8 +59,11 @@ pub(super) fn parse(text: &str) -> Result<Draft> {
     }
     for separator in SEPARATORS {
         let all = rows(&text, separator, 2 * MAX_CHANNELS);
-        let body: Vec<_> = all.iter().filter(|row| !is_comment(row)).collect();
-        if body.first().is_some_and(|row| number(row.cell(0)).and(number(row.cell(1))).is_some()) {
+        // A title is one cell. A row of several words is a header, and one that was not understood.
+        let is_title = |row: &&Row| row.cells.len() == 1 && !row.cell(0).starts_with(|c: char| c.is_ascii_digit());
+        let body: Vec<_> = all.iter().filter(|row| !is_comment(row)).skip_while(is_title).collect();
+        if body.first().is_some_and(|row| row.cells.len() > 1 && number(row.cell(0)).or(number(row.cell(1))).is_some())
+        {
             return contacts(&body, &unnamed(&body)?, separator);
         }
     }
@@ -84,7 +87,9 @@ fn rows(text: &str, separator: u8, most: usize) -> Vec<Row> {
 }
 
 fn is_comment(row: &Row) -> bool {
-    row.cell(0).starts_with('#')
+    // A spreadsheet's errors, such as #REF!, start the same way.
+    let first = row.cell(0);
+    first.starts_with('#') && !(first == "#N/A" || (first.ends_with(['!', '?']) && !first.contains(' ')))
 }
 
 fn number(cell: &str) -> Option<f64> {
@@ -169,11 +174,15 @@ fn contacts(body: &[&Row], columns: &Columns, separator: u8) -> Result<Draft> {
     Ok(draft)
 }
 
-/// Refuses `1,200`, and `1.200` between semicolons, unless another cell shows that the mark is a decimal one.
+/// Refuses `1,200`, and `1.200` in a table with signs of decimal commas, unless another cell shows that the mark is a decimal one.
 fn check_marks(body: &[&Row], columns: &Columns, separator: u8) -> Result<()> {
-    for mark in [',', '.'].into_iter().take(if separator == b';' { 2 } else { 1 }) {
-        let cells = body.iter().flat_map(|row| columns.axes.map(|(column, _)| (row, row.cell(column))));
-        let mut marked = cells.filter(|(_, cell)| cell.contains(mark));
+    let cells = body.iter().flat_map(|row| columns.axes.map(|(column, _)| (row, row.cell(column))));
+    let any = |test: fn(&str) -> bool| cells.clone().any(|(_, cell)| test(cell));
+    // A decimal keeps its last zero only where every number is given the same digits.
+    let padded = any(|cell| cell.contains('.') && cell.ends_with('0')) && any(|cell| !cell.contains('.'));
+    let doubt_points = separator == b';' || any(|cell| cell.contains(',')) || (separator == b'\t' && padded);
+    for mark in [',', '.'].into_iter().take(if doubt_points { 2 } else { 1 }) {
+        let mut marked = cells.clone().filter(|(_, cell)| cell.contains(mark));
         let could_be_thousands = |cell: &str| {
             let parts = cell.trim_start_matches('-').split_once(mark);
             parts.is_some_and(|(whole, rest)| {

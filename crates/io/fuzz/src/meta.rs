@@ -1,0 +1,4 @@
+//! SpikeGLX metadata.
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| spikecube_io_fuzz::recording("run.ap.meta", bytes));
