@@ -1,0 +1,35 @@
+//! Local extremes of each channel.
+
+mod candidates;
+
+pub use candidates::candidates;
+use spikecube_core::{Buffer, Count, Real};
+
+/// Which extremes are peaks.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Polarity {
+    /// Maxima.
+    Positive,
+    /// Minima.
+    Negative,
+    /// Maxima and minima.
+    Both,
+}
+
+/// A list of peaks on a device, by channel and then in time order. Entries past the count hold anything.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Peaks<F: Real> {
+    /// Each peak's position in the traces.
+    pub samples: Buffer<u32, 1>,
+    /// Its channel.
+    pub channels: Buffer<u32, 1>,
+    /// The trace's value there.
+    pub values: Buffer<F, 1>,
+    /// Channel `c` has the entries from `offsets[c]` to before `offsets[c + 1]`. Like the count, the offsets are the
+    /// true ones even where they pass the capacity.
+    pub offsets: Buffer<u32, 1>,
+    /// How many there are.
+    pub count: Count,
+}

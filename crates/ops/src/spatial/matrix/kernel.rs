@@ -1,0 +1,129 @@
+//! Register blocking: each value that a unit loads feeds every row of a block.
+
+use spikecube_core::{
+    Buffer, Real, Result,
+    interop::{Queue, cubecl, cubecl::prelude::*, floats, launch},
+};
+
+use super::ChannelMatrix;
+use crate::order::kernel::is_finite;
+
+/// The units that take neighbouring samples of one block.
+const LANES: usize = 32;
+/// The samples of one unit, `LANES` apart.
+const DEPTH: usize = 4;
+
+/// The rows of a block.
+pub(super) fn height(rows: usize) -> usize {
+    if rows <= 8 { 4 } else { 16 }
+}
+
+/// One unit sums `DEPTH` samples of each row of one block, inputs in ascending order. Runs of `LANES` units go down the
+/// blocks first, so that a cube's blocks share their inputs in its cache.
+#[cube(launch_unchecked)]
+fn multiply_channels<F: Float, S: Float, N: Size>(
+    traces: &[F],
+    index: &[u32],
+    weights: &[Vector<S, N>],
+    product: &mut [F],
+    rows: usize,
+    samples: usize,
+    #[comptime] height: usize,
+    #[define(F, S)] _types: [ElemType; 2],
+) {
+    let (blocks, width) = (rows.div_ceil(height), N::value());
+    let block = ABSOLUTE_POS / LANES % blocks;
+    let first = ABSOLUTE_POS / LANES / blocks * (LANES * DEPTH) + ABSOLUTE_POS % LANES;
+    if first < samples {
+        let (start, end) = (index[block] as usize, index[block + 1] as usize);
+        let mut sums = Array::<S>::new(comptime![height * DEPTH]);
+        #[unroll]
+        for at in 0..comptime![height * DEPTH] {
+            sums[at] = S::new(0.0f32);
+        }
+        // The next entry's values, and the input after it, are loaded while this one is summed.
+        let mut coming = Array::<F>::new(DEPTH);
+        #[unroll]
+        for step in 0..DEPTH {
+            coming[step] =
+                traces[index[blocks + 1 + start] as usize * samples + min(first + step * LANES, samples - 1)];
+        }
+        let mut input = index[blocks + 2 + start] as usize;
+        for entry in start..end {
+            let mut values = Array::<S>::new(DEPTH);
+            #[unroll]
+            for step in 0..DEPTH {
+                values[step] = S::cast_from(coming[step]);
+                coming[step] = traces[input * samples + min(first + step * LANES, samples - 1)];
+            }
+            input = index[blocks + 3 + entry] as usize;
+            #[unroll]
+            for vector in 0..comptime![height / width] {
+                let some = weights[entry * comptime![height / width] + vector];
+                #[unroll]
+                for part in 0..width {
+                    #[unroll]
+                    for step in 0..DEPTH {
+                        let at = comptime![(vector * width + part) * DEPTH + step];
+                        sums[at] = fma(values[step], some.extract(part), sums[at]);
+                    }
+                }
+            }
+        }
+        let mut spoilt = false;
+        #[unroll]
+        for step in 0..DEPTH {
+            spoilt = spoilt || !is_finite::<S>(sums[step]);
+            if first + step * LANES < samples {
+                #[unroll]
+                for row in 0..height {
+                    if block * height + row < rows {
+                        let at = (block * height + row) * samples + first + step * LANES;
+                        product[at] = F::cast_from(sums[comptime![row * DEPTH + step]]);
+                    }
+                }
+            }
+        }
+        // Zero times NaN is NaN, so a value that is not finite reached every row: sum again without the zeros.
+        if spoilt {
+            for time in range_stepped(first, min(first + DEPTH * LANES, samples), LANES) {
+                for vector in 0..comptime![height / width] {
+                    let mut sum = Vector::<S, N>::new(S::new(0.0f32));
+                    for entry in start..end {
+                        let value = S::cast_from(traces[index[blocks + 1 + entry] as usize * samples + time]);
+                        let some = weights[entry * comptime![height / width] + vector];
+                        sum = select_many(
+                            some.equal(&Vector::new(S::new(0.0f32))),
+                            sum,
+                            fma(Vector::new(value), some, sum),
+                        );
+                    }
+                    #[unroll]
+                    for part in 0..width {
+                        let row = block * height + vector * width + part;
+                        if row < rows {
+                            product[row * samples + time] = F::cast_from(sum.extract(part));
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+pub(super) fn multiply<F: Real>(
+    queue: &Queue,
+    matrix: &ChannelMatrix<F>,
+    traces: &Buffer<F, 2>,
+    product: &mut Buffer<F, 2>,
+) -> Result<()> {
+    let ([rows, samples], height) = (product.shape(), matrix.height);
+    let grid = queue.elementwise(matrix.blocks() * samples.div_ceil(LANES * DEPTH) * LANES);
+    // SAFETY: `ChannelMatrix::new` checked the inputs and left two spare ones to read ahead; samples are clamped.
+    unsafe {
+        launch!(
+            unchecked queue, multiply_channels, grid, queue.vector_size::<F::Sum>(height), traces, &matrix.index,
+            &matrix.weights, product, rows, samples, height, floats::<F>()
+        )
+    }
+}

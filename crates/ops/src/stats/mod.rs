@@ -1,0 +1,26 @@
+//! Statistics by channel.
+//!
+//! Each is of the whole buffer that it is given, and stays on the device. Unless a call says otherwise, a NaN makes its
+//! channel's result NaN, as in NumPy, and no other channel's.
+
+pub(crate) mod moments;
+mod quantiles;
+
+use std::ops::Range;
+
+pub use moments::{mean, variance};
+pub use quantiles::{mad, median, noise_level, quantiles};
+use spikecube_core::{Buffer, Real, Result, ensure};
+
+pub(crate) fn check_range(range: &Range<usize>, samples: usize) -> Result<()> {
+    ensure!(
+        range.start <= range.end && range.end <= samples,
+        "the range {range:?} is not within the traces' 0..{samples}"
+    );
+    Ok(())
+}
+
+fn check_samples<F: Real>(traces: &Buffer<F, 2>) -> Result<()> {
+    ensure!(traces.shape()[1] > 0, "traces with no samples have no statistics: give at least one");
+    Ok(())
+}

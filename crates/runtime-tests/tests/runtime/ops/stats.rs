@@ -1,0 +1,107 @@
+//! Statistics by channel.
+
+use proptest::prelude::*;
+use spikecube_core::{Buffer, Device, Real};
+use spikecube_ops::stats::{mad, mean, median, noise_level, quantiles, variance};
+use spikecube_runtime_tests::{
+    Outcome, Suite, assert_close, download, for_devices, for_floats, integers, noise, property, rounding, upload,
+};
+
+pub fn register(suite: &mut Suite) {
+    for_floats!(suite, order_statistics_match_a_sort, moments_match_plain_sums, nan_stays_on_its_channel);
+    for_devices!(suite, median_of_a_periodic_trace, quantiles_of_many_channels, refuses_bad_statistics);
+}
+
+/// NumPy's default quantile, by sorting.
+pub fn plain_quantile(values: &[f64], quantile: f64) -> f64 {
+    if values.iter().any(|value| value.is_nan()) {
+        return f64::NAN;
+    }
+    let mut sorted = values.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    let place = quantile * (sorted.len() - 1) as f64;
+    let (low, high) = (sorted[place.floor() as usize], sorted[place.ceil() as usize]);
+    if low == high { low } else { low * (1.0 - place.fract()) + high * place.fract() }
+}
+
+fn lengths() -> impl Strategy<Value = usize> {
+    prop_oneof![1..5usize, 1..3000usize, 16_380..40_000usize]
+}
+
+fn order_statistics_match_a_sort<F: Real>(device: &Device) -> Outcome {
+    property(8, (0..4usize, lengths(), any::<bool>()), |(channels, samples, ties)| {
+        let len = channels * samples;
+        let traces =
+            upload::<F, 2>(device, [channels, samples], &if ties { integers(1, len, -3..=3) } else { noise(1, len) })?;
+        let (values, wanted) = (download(&traces)?, [0.0, 0.5, 0.123, 1.0]);
+        let expected: Vec<_> = values.chunks(samples).flat_map(|row| wanted.map(|q| plain_quantile(row, q))).collect();
+        // The two samples are found exactly, and only the step between them rounds.
+        assert_close(&download(&quantiles(&traces, &wanted)?)?, &expected, rounding::<F::Sum>(2, 5.0));
+        let deviation = |row: &[f64]| {
+            let centre = plain_quantile(row, 0.5);
+            plain_quantile(&row.iter().map(|value| (value - centre).abs()).collect::<Vec<_>>(), 0.5)
+        };
+        let expected: Vec<_> = values.chunks(samples).map(deviation).collect();
+        assert_close(&download(&mad(&traces)?)?, &expected, if ties { 0.0 } else { rounding::<F::Sum>(2, 2.0) });
+        Ok(())
+    })
+}
+
+/// The offset is 500 standard deviations, where sums of raw squares in `f32` keep no digit of the variance.
+fn moments_match_plain_sums<F: Real>(device: &Device) -> Outcome {
+    property(8, (0..4usize, lengths()), |(channels, samples)| {
+        let values = integers(2, channels * samples, 1994..=2006);
+        let traces = upload::<F, 2>(device, [channels, samples], &values)?;
+        let average = |row: &[f64]| row.iter().sum::<f64>() / samples as f64;
+        let means: Vec<_> = values.chunks(samples).map(average).collect();
+        assert_close(&download(&mean(&traces)?)?, &means, rounding::<F::Sum>(1, 2000.0));
+        // The sums of whole numbers are exact, so this rounds once.
+        let spread = |row: &[f64]| {
+            let [sum, squares] = [1, 2].map(|power| row.iter().map(|value| (value - 2000.0).powi(power)).sum::<f64>());
+            (squares * samples as f64 - sum * sum) / (samples * samples) as f64
+        };
+        let variances: Vec<_> = values.chunks(samples).map(spread).collect();
+        assert_close(&download(&variance(&traces)?)?, &variances, rounding::<F::Sum>(128, 36.0));
+        Ok(())
+    })
+}
+
+fn nan_stays_on_its_channel<F: Real>(device: &Device) -> Outcome {
+    let (nan, infinity) = (f64::NAN, f64::INFINITY);
+    let values = [[1.0, 2.0, 4.0, nan], [-nan, 1.0, 2.0, 3.0], [infinity, 1.0, 2.0, 4.0], [-0.0, 0.0, -2.0, 2.0]];
+    let traces = upload::<F, 2>(device, [4, 4], values.as_flattened())?;
+    assert_close(&download(&mean(&traces)?)?, &[nan, nan, infinity, 0.0], 0.0);
+    assert_close(&download(&variance(&traces)?)?, &[nan, nan, nan, 2.0], 0.0);
+    assert_close(&download(&median(&traces)?)?, &[nan, nan, 3.0, 0.0], 0.0);
+    assert_close(&download(&mad(&traces)?)?, &[nan, nan, 1.5, 1.0], 0.0);
+    assert_close(&download(&noise_level(&traces)?)?, &[nan, nan, 2.223_903, 1.482_602], 1e-6);
+    Ok(())
+}
+
+/// A sample taken at any of these periods says nothing of the median.
+fn median_of_a_periodic_trace(device: &Device) -> Outcome {
+    let trace = |period| (0..4000).map(move |time| f64::from(if time % period == 0 { -time } else { time }));
+    let values: Vec<_> = (10..20).flat_map(trace).collect();
+    let expected: Vec<_> = values.chunks(4000).map(|row| plain_quantile(row, 0.5)).collect();
+    assert_eq!(download(&median(&upload::<f32, 2>(device, [10, 4000], &values)?)?)?, expected);
+    Ok(())
+}
+
+/// More of them than a device works on at a time.
+fn quantiles_of_many_channels(device: &Device) -> Outcome {
+    let (values, wanted) = (integers(3, 700 * 5, -99..=99), [0.25, 0.5, 0.75]);
+    let expected: Vec<_> = values.chunks(5).flat_map(|row| wanted.map(|q| plain_quantile(row, q))).collect();
+    assert_eq!(download(&quantiles(&upload::<f32, 2>(device, [700, 5], &values)?, &wanted)?)?, expected);
+    Ok(())
+}
+
+fn refuses_bad_statistics(device: &Device) -> Outcome {
+    let (empty, traces) = (Buffer::<f32, 2>::zeros(device, [2, 0])?, Buffer::<f32, 2>::zeros(device, [2, 5])?);
+    for statistic in [mean, variance, median, mad, noise_level] {
+        assert!(statistic(&empty).unwrap_err().to_string().contains("no samples"));
+    }
+    assert_eq!(quantiles(&traces, &[50.0]).unwrap_err().to_string(), "there is no quantile 50: use from 0 to 1");
+    assert!(quantiles(&traces, &[f64::NAN]).is_err());
+    assert_eq!(quantiles(&traces, &[])?.shape(), [2, 0]);
+    Ok(())
+}
