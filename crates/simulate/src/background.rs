@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, f64::consts::TAU};
 use crate::{
     Options,
     random::{Key, Use},
-    store::{Tile, add_scaled},
+    store::{Tile, add_mixed, add_scaled},
 };
 
 /// The distance along a shank between independent sources of shared noise, in µm.
@@ -79,7 +79,7 @@ impl Background {
         for (source, channels) in self.shared.iter().enumerate() {
             let noise = self.noise(Key::new(self.seed, Use::SharedNoise, source as u64), first, frames, &mut scratch);
             for &(channel, weight) in channels {
-                add_scaled(tile.row(channel), [noise], [weight]);
+                add_scaled(tile.row(channel), noise, weight);
             }
         }
         let wave = |tone: &Tone| -> (Vec<f32>, Vec<f32>) {
@@ -89,7 +89,7 @@ impl Background {
         let waves: Vec<_> = self.tones.iter().map(wave).collect();
         for (channel, row) in tile.rows().enumerate() {
             for (tone, (sine, cosine)) in self.tones.iter().zip(&waves) {
-                add_scaled(row, [sine, cosine], tone.weights[channel]);
+                add_mixed(row, [sine, cosine], tone.weights[channel]);
             }
         }
     }

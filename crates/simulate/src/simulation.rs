@@ -62,7 +62,7 @@ impl Simulation {
                 Fault::Noisy(factor) => {
                     let (key, mut scratch) = (Key::new(self.seed, Use::FaultNoise, channel as u64), Vec::new());
                     let noise = key.white(first, frames, &mut scratch);
-                    add_scaled(tile.row(channel), [noise], [(factor * self.noise_level) as f32]);
+                    add_scaled(tile.row(channel), noise, (factor * self.noise_level) as f32);
                 }
             }
         }

@@ -23,12 +23,14 @@ impl Tile {
     }
 }
 
-/// Adds a weighted sum of `terms` to `row`.
-pub(crate) fn add_scaled<const N: usize>(row: &mut [f32], terms: [&[f32]; N], weights: [f32; N]) {
-    let terms = terms.map(|term| &term[..row.len()]);
-    for (at, value) in row.iter_mut().enumerate() {
-        *value += (0..N).map(|term| weights[term] * terms[term][at]).sum::<f32>();
-    }
+/// Adds `weight` times `term` to `row`.
+pub(crate) fn add_scaled(row: &mut [f32], term: &[f32], weight: f32) {
+    row.iter_mut().zip(term).for_each(|(value, term)| *value += weight * term);
+}
+
+/// Adds a weighted sum of two terms to `row`.
+pub(crate) fn add_mixed(row: &mut [f32], [a, b]: [&[f32]; 2], weights: [f32; 2]) {
+    row.iter_mut().zip(a).zip(b).for_each(|((value, a), b)| *value += weights[0] * a + weights[1] * b);
 }
 
 /// A stored type.

@@ -4,7 +4,7 @@ use std::f64::consts::TAU;
 
 use rand::Rng;
 
-use crate::store::add_scaled;
+use crate::store::add_mixed;
 
 /// The distance in the probe's plane at which a unit's field ends, in µm.
 pub(crate) const REACH_UM: f64 = 160.0;
@@ -145,7 +145,7 @@ impl Shapes {
         let (from, to) = (start.max(0), (start + grid.len as i64).min(row.len() as i64));
         if from < to {
             let at = steps.rem_euclid(phases) as usize * grid.len + (from - start) as usize;
-            add_scaled(&mut row[from as usize..to as usize], [&self.0[0][at..], &self.0[1][at..]], weights);
+            add_mixed(&mut row[from as usize..to as usize], [&self.0[0][at..], &self.0[1][at..]], weights);
         }
     }
 }
