@@ -2,3 +2,4 @@
 
 pub mod hdbscan;
 pub mod knn;
+pub mod metrics;

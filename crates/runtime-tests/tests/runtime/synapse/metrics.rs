@@ -1,0 +1,156 @@
+//! Quality metrics against SpikeInterface, and the comparison of sortings against the yardstick's scorer.
+
+use proptest::collection::vec;
+use serde_json::Value;
+use spikecube_core::Device;
+use spikecube_model::Sorting;
+use spikecube_runtime_tests::{Outcome, Suite, assert_close, for_host, numbers, property};
+use spikecube_synapse::metrics::{Quality, Train, amplitude_cutoff, compare};
+
+pub fn register(suite: &mut Suite) {
+    for_host!(
+        suite,
+        quality_is_spikeinterfaces,
+        correlograms_are_spikeinterfaces,
+        correlograms_count_every_pair,
+        comparison_is_the_yardsticks,
+        pairing_is_the_best_of_all,
+        little_data_is_undefined,
+        bad_input_is_named,
+    );
+}
+
+fn fixture(name: &str) -> Value {
+    serde_json::from_str::<Value>(include_str!("../../../fixtures/metrics.json")).unwrap()[name].take()
+}
+
+fn times(intervals: &Value, start: u64) -> Vec<u64> {
+    let add = |time: &mut u64, interval: f64| {
+        *time += interval as u64;
+        Some(*time)
+    };
+    numbers(intervals).into_iter().scan(start, add).collect()
+}
+
+fn quality_is_spikeinterfaces(_: &Device) -> Outcome {
+    let fixture = fixture("quality");
+    let (rate, samples) = (numbers(&fixture["sample_rate"])[0], numbers(&fixture["samples"])[0] as u64);
+    for (unit, start) in (0..4).flat_map(|unit| [(unit, 0), (unit, (1 << 40) + 7)]) {
+        let times = times(&fixture["intervals"][unit], start);
+        let train = Train::new(&times, start..start + samples, rate)?;
+        let singles = |name: &str| numbers(&fixture[name][unit]).iter().map(|&v| v as f32).collect::<Vec<_>>();
+        for (name, value) in Quality::of(&train, &singles("amplitudes"), &singles("depths"), -90.0, 12.0)?.columns() {
+            let expected = if name == "snr" { 7.5 } else { numbers(&fixture["columns"][name])[unit] };
+            // The same few operations in f64, in another order.
+            let close = (value - expected).abs() < 1e-12 || value.is_nan() && expected.is_nan();
+            assert!(close, "{name} of unit {unit} is {value}, not {expected}");
+        }
+        let censored = train.refractory_violations(1.2, 0.1)?.ratio;
+        assert_close(&[censored], &numbers(&fixture["censored_contamination"][unit]), 1e-12);
+    }
+    Ok(())
+}
+
+fn correlograms_are_spikeinterfaces(_: &Device) -> Outcome {
+    let fixture = fixture("quality");
+    let times = [0, 1].map(|unit| times(&fixture["intervals"][unit], 0));
+    let trains = [Train::new(&times[0], 0..u64::MAX, 1e4)?, Train::new(&times[1], 0..u64::MAX, 1e4)?];
+    for (a, b) in [(0, 0), (0, 1), (1, 0), (1, 1)] {
+        let counts = if a == b {
+            trains[a].autocorrelogram(51.0, 2.5)?
+        } else {
+            trains[a].correlogram(&trains[b], 51.0, 2.5)?
+        };
+        assert_eq!(counts.iter().map(|&n| n as f64).collect::<Vec<_>>(), numbers(&fixture["correlograms"][a][b]));
+    }
+    Ok(())
+}
+
+fn correlograms_count_every_pair(_: &Device) -> Outcome {
+    property(200, (vec(0..40u64, 0..30), vec(0..40u64, 0..30), 1..4i64), |(mut a, mut b, bin)| {
+        a.sort();
+        b.sort();
+        let mut expected = [0; 6];
+        for lag in a.iter().flat_map(|&t| b.iter().map(move |&u| t as i64 - u as i64)) {
+            if let Some(count) = expected.get_mut((lag.div_euclid(bin) + 3) as usize) {
+                *count += 1;
+            }
+        }
+        let (a, b) = (Train::new(&a, 0..40, 1e3)?, Train::new(&b, 0..40, 1e3)?);
+        assert_eq!(a.correlogram(&b, 6.0 * bin as f64, bin as f64)?, expected);
+        Ok(())
+    })
+}
+
+fn comparison_is_the_yardsticks(_: &Device) -> Outcome {
+    let fixture = fixture("comparison");
+    let sorting = |lists: &Value| {
+        let [times, units] = [0, 1].map(|list| numbers(&lists[list]).into_iter());
+        Sorting::new(1e4, times.map(|time| time as u64).collect(), units.map(|unit| unit as u32).collect())
+    };
+    let result = compare(&sorting(&fixture["truth"])?, &sorting(&fixture["found"])?)?;
+    let accuracies: Vec<_> = result.true_units.iter().map(|unit| unit.accuracy).collect();
+    // The scorer rounds to four places.
+    assert_close(&accuracies, &numbers(&fixture["scores"]["accuracy"]), 5.1e-5);
+    for (row, unit) in result.true_units.iter().enumerate() {
+        let expected = (0..).step_by(3).zip(numbers(&fixture["agreements"][row])).filter(|pair| pair.1 > 0.0);
+        assert_eq!(unit.agreements, expected.collect::<Vec<_>>());
+    }
+    let lists = [result.well_detected, result.false_positive, result.redundant, result.over_merged];
+    for (name, list) in ["well_detected", "false_positive", "redundant", "over_merged"].iter().zip(lists) {
+        assert_eq!(fixture["scores"][name], list.len(), "{name}");
+    }
+    Ok(())
+}
+
+/// Units are subsets of a few spikes, given as bits, so that many pairs compete.
+fn pairing_is_the_best_of_all(_: &Device) -> Outcome {
+    fn best_total(truth: &[u32], found: &[u32], taken: u32) -> f64 {
+        let Some((&unit, rest)) = truth.split_first() else { return 0.0 };
+        let scores = found.iter().map(|f| f64::from((unit & f).count_ones()) / f64::from((unit | f).count_ones()));
+        let open = scores.enumerate().filter(|&(at, score)| score >= 0.5 && taken >> at & 1 == 0);
+        let totals = open.map(|(at, score)| score + best_total(rest, found, taken | 1 << at));
+        totals.fold(best_total(rest, found, taken), f64::max)
+    }
+    let sorting = |units: &[u32]| {
+        let spikes =
+            (0..).zip(units).flat_map(|(u, bits)| (0..6).filter(move |t| bits >> t & 1 == 1).map(move |t| (t, u)));
+        let (times, units) = spikes.unzip();
+        Sorting::new(1e3, times, units)
+    };
+    property(500, (vec(1..64u32, 0..7), vec(1..64u32, 0..7)), |(truth, found)| {
+        let units = compare(&sorting(&truth)?, &sorting(&found)?)?.true_units;
+        assert_close(&[units.iter().map(|unit| unit.accuracy).sum()], &[best_total(&truth, &found, 0)], 1e-9);
+        let mut paired: Vec<_> = units.iter().filter_map(|unit| unit.paired).collect();
+        paired.sort();
+        assert!(paired.is_sorted_by(|a, b| a < b));
+        Ok(())
+    })
+}
+
+fn little_data_is_undefined(_: &Device) -> Outcome {
+    for (name, value) in Quality::of(&Train::new(&[], 0..0, 3e4)?, &[], &[], 0.0, 0.0)?.columns() {
+        assert!(if ["isi_violations_count", "rp_violations"].contains(&name) { value == 0.0 } else { value.is_nan() });
+    }
+    assert!(Train::new(&[5], 0..100, 3e4)?.presence_ratio(60.0)?.is_nan());
+    assert_eq!(amplitude_cutoff(&[1.0; 500])?, 0.0);
+    Ok(())
+}
+
+fn bad_input_is_named(_: &Device) -> Outcome {
+    let train = Train::new(&[1, 2], 0..9, 3e4)?;
+    let empty = |rate| Sorting::new(rate, vec![], vec![]);
+    for (error, cause) in [
+        (Train::new(&[2, 1], 0..9, 3e4).err(), "decrease"),
+        (Train::new(&[9], 0..9, 3e4).err(), "sample 9 lies outside"),
+        (train.drift(&[0.0], 60.0, 1).err(), "1 depths for 2 spikes"),
+        (train.presence_ratio(0.0).err(), "shorter than one sample"),
+        (train.refractory_violations(1.0, 1.0).err(), "censored period"),
+        (train.autocorrelogram(f64::NAN, 1.0).err(), "window of NaN"),
+        (amplitude_cutoff(&[0.0, f32::NAN]).err(), "spike 1"),
+        (compare(&empty(3e4)?, &empty(2e4)?).err(), "sample rates"),
+    ] {
+        assert!(error.as_ref().is_some_and(|error| error.to_string().contains(cause)), "{error:?} lacks {cause:?}");
+    }
+    Ok(())
+}

@@ -1,0 +1,98 @@
+//! Quality metrics as SpikeInterface 0.106 defines them, correlograms, and the comparison of two sortings.
+//!
+//! All run on the host, on plain slices. A metric that too few spikes or too short a recording leave undefined is NaN.
+//!
+//! ```
+//! use spikecube_synapse::metrics::Train;
+//!
+//! // Four spikes in two seconds; the middle two are 0.5 ms apart.
+//! let train = Train::new(&[1_000, 20_000, 20_015, 50_000], 0..60_000, 30_000.0)?;
+//! assert_eq!(train.firing_rate(), 2.0);
+//! assert_eq!(train.isi_violations(1.5)?.count, 1);
+//! assert_eq!(train.autocorrelogram(4.0, 1.0)?, [0, 1, 1, 0]);
+//! # Ok::<(), spikecube_core::Error>(())
+//! ```
+
+mod amplitude;
+mod compare;
+mod correlogram;
+mod pairing;
+mod train;
+
+pub use amplitude::{amplitude_cutoff, snr};
+pub use compare::{Comparison, TrueUnit, compare};
+use spikecube_core::{Result, ensure};
+pub use train::{Drift, Train, Violations};
+
+/// Every metric of one unit, at SpikeInterface's default settings.
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[non_exhaustive]
+pub struct Quality {
+    /// See [`Train::firing_rate`].
+    pub firing_rate: f64,
+    /// See [`snr`].
+    pub snr: f64,
+    /// [`Train::isi_violations`] below 1.5 ms.
+    pub isi: Violations,
+    /// [`Train::refractory_violations`] within 1 ms, with nothing censored.
+    pub refractory: Violations,
+    /// [`Train::presence_ratio`] in bins of 60 s.
+    pub presence_ratio: f64,
+    /// See [`amplitude_cutoff`].
+    pub amplitude_cutoff: f64,
+    /// [`Train::drift`] in intervals of 60 s that hold 100 spikes.
+    pub drift: Drift,
+}
+
+impl Quality {
+    /// From the amplitude and depth of each spike, and the peak and noise level on the unit's main channel.
+    ///
+    /// Fails unless there is one finite amplitude and depth for each spike.
+    pub fn of(train: &Train, amplitudes: &[f32], depths_um: &[f32], peak: f64, noise_level: f64) -> Result<Self> {
+        train.check_per_spike("amplitudes", amplitudes)?;
+        Ok(Self {
+            firing_rate: train.firing_rate(),
+            snr: snr(peak, noise_level),
+            isi: train.isi_violations(1.5)?,
+            refractory: train.refractory_violations(1.0, 0.0)?,
+            presence_ratio: train.presence_ratio(60.0)?,
+            amplitude_cutoff: amplitude_cutoff(amplitudes)?,
+            drift: train.drift(depths_um, 60.0, 100)?,
+        })
+    }
+
+    /// The values under SpikeInterface's column names.
+    pub fn columns(&self) -> Vec<(&'static str, f64)> {
+        vec![
+            ("firing_rate", self.firing_rate),
+            ("snr", self.snr),
+            ("isi_violations_ratio", self.isi.ratio),
+            ("isi_violations_count", self.isi.count as f64),
+            ("rp_contamination", self.refractory.ratio),
+            ("rp_violations", self.refractory.count as f64),
+            ("presence_ratio", self.presence_ratio),
+            ("amplitude_cutoff", self.amplitude_cutoff),
+            ("drift_ptp", self.drift.ptp),
+            ("drift_std", self.drift.std),
+            ("drift_mad", self.drift.mad),
+        ]
+    }
+}
+
+fn check_finite(name: &str, values: &[f32]) -> Result<()> {
+    let bad = values.iter().position(|value| !value.is_finite());
+    ensure!(bad.is_none(), "the {name} must be finite, but that of spike {} is not", bad.unwrap_or_default());
+    Ok(())
+}
+
+/// The median of one or more values; of an even number, the mean of the middle two.
+fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut values: Vec<_> = values.into_iter().collect();
+    let len = values.len();
+    let (below, &mut middle, _) = values.select_nth_unstable_by(len / 2, f64::total_cmp);
+    if len % 2 == 1 { middle } else { middle.midpoint(extremes(below.iter().copied())[1]) }
+}
+
+fn extremes(values: impl IntoIterator<Item = f64>) -> [f64; 2] {
+    values.into_iter().fold([f64::INFINITY, f64::NEG_INFINITY], |[low, high], value| [low.min(value), high.max(value)])
+}
