@@ -1,7 +1,11 @@
 //! The operations at the sizes of the peers' benchmarks. `SPIKECUBE_DEVICE` names the device.
 
+mod clustering;
+
 use spikecube_runtime_tests::Bench;
 
 fn main() -> spikecube_core::Result<()> {
-    Bench::run(|_bench| {})
+    Bench::run(|bench| {
+        clustering::register(bench);
+    })
 }

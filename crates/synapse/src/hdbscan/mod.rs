@@ -20,15 +20,18 @@
 mod clustering;
 mod condense;
 mod host;
+mod kernel;
 mod options;
 mod predict;
 mod select;
+
+use std::collections::HashMap;
 
 pub use clustering::{Branch, Clustering, Edge, NOISE};
 pub use options::{Options, Selection};
 pub use predict::Prediction;
 use rayon::prelude::*;
-use spikecube_core::{Device, Real, Result, Wide};
+use spikecube_core::{Device, Real, Result, Wide, interop};
 
 pub use crate::knn::Points;
 use crate::knn::tree::Tree;
@@ -62,16 +65,27 @@ pub fn cluster<F: Real>(device: &Device, points: Points<F>, options: &Options) -
 /// ```
 pub fn cluster_sets<F: Real>(device: &Device, sets: &[Points<F>], options: &Options) -> Result<Vec<Clustering>> {
     options.check()?;
-    let _ = device;
     let samples = options.samples();
-    let cluster = |&points: &Points<F>| {
-        if points.len() < samples {
-            return Ok(Clustering::without_tree(points.len(), options));
+    let plant = |set: usize| Tree::new(sets[set], sets[set].scale());
+    let mut spanned: Vec<usize> = (0..sets.len()).filter(|&set| sets[set].len() >= samples).collect();
+    spanned.sort_by_key(|&set| sets[set].dimensions());
+    let found: Result<Vec<_>> = match interop::queue(device) {
+        None => {
+            let cluster = |&set: &usize| {
+                let tree = plant(set);
+                host::span(&tree, samples).into_clustering(&tree, sets[set], options)
+            };
+            spanned.par_iter().with_max_len(1).map(cluster).collect()
         }
-        let tree = Tree::new(points, points.scale());
-        host::span(&tree, samples).into_clustering(&tree, points, options)
+        Some(queue) => {
+            let trees: Vec<_> = spanned.par_iter().with_max_len(1).map(|&set| plant(set)).collect();
+            let spans = kernel::span(queue, device, &trees, samples)?.into_par_iter().zip(trees).zip(&spanned);
+            spans.with_max_len(1).map(|((span, tree), &set)| span.into_clustering(&tree, sets[set], options)).collect()
+        }
     };
-    sets.par_iter().with_max_len(1).map(cluster).collect()
+    let mut found: HashMap<_, _> = spanned.into_iter().zip(found?).collect();
+    let result = |set: usize| found.remove(&set).unwrap_or_else(|| Clustering::without_tree(sets[set].len(), options));
+    Ok((0..sets.len()).map(result).collect())
 }
 
 /// An edge between two rows, the lower first. Its weight is squared and scaled; links order as edges do.

@@ -69,7 +69,7 @@ impl<S: Wide> Search<S> for Nearest<'_, S> {
 
 /// For each point in one tile of `askers`, its `k` nearest in `tree`, or all if there are fewer.
 pub(crate) fn nearest<S: Wide>(tree: &Tree<S>, askers: &Tree<S>, tile: usize, k: usize) -> Vec<BinaryHeap<Found>> {
-    let count = TILE.min(askers.len - tile * TILE);
+    let count = askers.points_in(tile);
     let heaps = (0..count).map(|_| BinaryHeap::with_capacity(k)).collect();
     let mut search = Nearest { tree, k, limits: Limits::open(count), heaps };
     walk(tree, askers.tile(tile), &mut search);

@@ -3,15 +3,21 @@
 //! The points are ordered in space, and a search skips tiles of them by their bounding boxes. In few dimensions it
 //! takes about `n log n` steps; in many, with no structure in the points, it tends to all pairs.
 
+pub(crate) mod cursor;
+pub(crate) mod forest;
 pub(crate) mod host;
+pub(crate) mod kernel;
 mod points;
 pub(crate) mod tree;
 pub(crate) mod walk;
 
+use std::slice;
+
+use forest::Forest;
 use host::Found;
 pub use points::{MOST_DIMENSIONS, MOST_POINTS, Points};
 use rayon::prelude::*;
-use spikecube_core::{Device, Error, Real, Result, Wide, ensure};
+use spikecube_core::{Device, Error, Real, Result, Wide, ensure, interop};
 use tree::{TILE, Tree};
 
 /// The most entries of a [`Neighbours`].
@@ -62,13 +68,37 @@ pub fn nearest<F: Real>(device: &Device, points: Points<F>, queries: Points<F>, 
     let scale = points.scale().min(queries.scale());
     let (tree, askers) = rayon::join(|| Tree::new(points, scale), || Tree::new(queries, scale));
     let mut lists = neighbours.lists_by_slot(&askers, k);
-    let _ = device;
-    lists.par_chunks_mut(TILE).enumerate().for_each(|(tile, lists)| {
-        for (list, heap) in lists.iter_mut().zip(host::nearest(&tree, &askers, tile, k)) {
-            list.fill(&tree, heap.into_vec());
-        }
-    });
+    match interop::queue(device) {
+        None => lists.par_chunks_mut(TILE).enumerate().for_each(|(tile, lists)| {
+            for (list, heap) in lists.iter_mut().zip(host::nearest(&tree, &askers, tile, k)) {
+                list.fill(&tree, heap.into_vec());
+            }
+        }),
+        Some(queue) => fill_from_device(queue, device, &tree, &askers, k, &mut lists)?,
+    }
     Ok(neighbours)
+}
+
+fn fill_from_device<S: Wide>(
+    queue: &interop::Queue,
+    device: &Device,
+    tree: &Tree<S>,
+    askers: &Tree<S>,
+    k: usize,
+    lists: &mut [List],
+) -> Result<()> {
+    let forest = Forest::new(device, slice::from_ref(tree), Some(askers))?;
+    let coordinates = forest::upload(device, slice::from_ref(askers), tree.dimensions, |tree| &tree.coordinates)?;
+    for tiles in kernel::runs(&coordinates, k) {
+        let lists = &mut lists[tiles.start * TILE..askers.len.min(tiles.end * TILE)];
+        let heaps = kernel::nearest(queue, &forest, &coordinates, tiles, k)?;
+        let (squared, slots) = (heaps.squared.to_vec()?, heaps.slots.to_vec()?);
+        lists.par_iter_mut().enumerate().for_each(|(asker, list)| {
+            let heap = (asker / TILE * k * TILE + asker % TILE..).step_by(TILE).take(k);
+            list.fill(tree, heap.map(|at| Found::new(squared[at], tree.rows[slots[at] as usize], slots[at])).collect());
+        });
+    }
+    Ok(())
 }
 
 pub(crate) fn check_dimensions<F: Real>(points: Points<F>, queries: Points<F>) -> Result<()> {

@@ -55,8 +55,8 @@ impl<S: Wide> Tree<S> {
         rows.resize(len.next_multiple_of(TILE), NONE);
 
         let mut tree = Self { len, dimensions, scale, coordinates, rows, boxes: Vec::new(), lowest_rows: Vec::new() };
-        tree.boxes = tree.bounding_boxes();
         tree.lowest_rows = tree.fold(&tree.rows, NONE, u32::min);
+        tree.boxes = tree.bounding_boxes();
         tree
     }
 
@@ -66,6 +66,10 @@ impl<S: Wide> Tree<S> {
 
     pub fn leaves(&self) -> usize {
         self.tiles().next_power_of_two()
+    }
+
+    pub fn points_in(&self, tile: usize) -> usize {
+        TILE.min(self.len - tile * TILE)
     }
 
     pub fn tile(&self, tile: usize) -> &[Lanes<S>] {
@@ -111,14 +115,14 @@ impl<S: Wide> Tree<S> {
     fn bounding_boxes(&self) -> Vec<[S; 2]> {
         let (leaves, dimensions) = (self.leaves(), self.dimensions);
         let join = |a: [S; 2], b: [S; 2]| [lesser(a[0], b[0]), greater(a[1], b[1])];
-        let empty = [S::max_value(), S::min_value()];
-        let mut boxes = vec![empty; 2 * leaves * dimensions];
+        let mut boxes = vec![[S::zero(); 2]; 2 * leaves * dimensions];
         let tiles = boxes[leaves * dimensions..].par_iter_mut().zip(&self.coordinates).with_min_len(SERIAL);
-        tiles.for_each(|(range, lanes)| *range = lanes.iter().map(|&value| [value; 2]).fold(empty, join));
+        tiles.for_each(|(range, lanes)| *range = lanes.iter().map(|&value| [value; 2]).fold([lanes[0]; 2], join));
         for node in (1..leaves).rev() {
+            let (left, right) = (2 * node, 2 * node + usize::from(self.lowest_rows[2 * node + 1] != NONE));
             for axis in 0..dimensions {
-                let left = 2 * node * dimensions + axis;
-                boxes[node * dimensions + axis] = join(boxes[left], boxes[left + dimensions]);
+                boxes[node * dimensions + axis] =
+                    join(boxes[left * dimensions + axis], boxes[right * dimensions + axis]);
             }
         }
         boxes

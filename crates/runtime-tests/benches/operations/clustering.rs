@@ -1,0 +1,56 @@
+//! HDBSCAN from a host array to labels, and nearest neighbours.
+
+use spikecube_core::Result;
+use spikecube_runtime_tests::{Bench, integers, noise};
+use spikecube_synapse::{
+    hdbscan::{Options, Points, cluster_sets},
+    knn::nearest,
+};
+
+/// Gaussian blobs of unit variance with centres uniform in [-10, 10], or with no blobs uniform noise in that cube.
+fn points(seed: u64, len: usize, dimensions: usize, blobs: usize) -> Vec<f32> {
+    let uniform = |len| integers(seed, len, -1_000_000..=1_000_000).into_iter().map(|value| value as f32 / 1e5);
+    if blobs == 0 {
+        return uniform(len * dimensions).collect();
+    }
+    let centres: Vec<f32> = uniform(blobs * dimensions).collect();
+    let picks = integers(!seed, len, 0..=blobs as i32 - 1);
+    let centres = picks.iter().flat_map(|&blob| &centres[blob as usize * dimensions..][..dimensions]);
+    centres.zip(noise(seed + (1 << 32), len * dimensions)).map(|(centre, offset)| centre + offset as f32).collect()
+}
+
+pub fn register(bench: &mut Bench) {
+    // Sets, points, dimensions, blobs, min_cluster_size and min_samples.
+    for (sets, len, dimensions, blobs, size, samples) in [
+        (1, 100_000, 10, 20, 50, 15),
+        (1, 100_000, 2, 20, 50, 15),
+        (1, 100_000, 64, 20, 50, 15),
+        (1, 100_000, 2, 0, 50, 15),
+        (1, 100_000, 10, 0, 50, 15),
+        (1, 100_000, 64, 0, 50, 15),
+        (1, 1_000_000, 10, 20, 50, 15),
+        (1, 1_000_000, 2, 20, 50, 15),
+        (400, 5000, 5, 4, 20, 10),
+    ] {
+        let name = format!("hdbscan_{}_{sets}x{len}x{dimensions}", if blobs == 0 { "uniform" } else { "blobs" });
+        let mut options = Options::new(size);
+        options.min_samples = Some(samples);
+        bench.measure(&name, 4 * sets * len * (dimensions + 1), |device| {
+            let values: Vec<_> = (0..sets as u64).map(|seed| points(seed, len, dimensions, blobs)).collect();
+            let (device, name, mut first) = (device.clone(), &name, true);
+            Ok(move || {
+                let sets: Result<Vec<_>> = values.iter().map(|values| Points::new(values, dimensions)).collect();
+                let found = cluster_sets(&device, &sets?, &options)?;
+                if std::mem::take(&mut first) {
+                    let (clusters, mebibytes) = (found[0].clusters(), device.reserved_bytes().unwrap_or(0) >> 20);
+                    println!("\n{name}: {clusters} clusters in the first set, {mebibytes} MiB of device memory");
+                }
+                Ok(())
+            })
+        });
+    }
+    bench.measure("knn_blobs_100000x10_k15", 100_000 * (4 * 10 + 12 * 15), |device| {
+        let (device, values) = (device.clone(), points(0, 100_000, 10, 20));
+        Ok(move || Points::new(&values, 10).and_then(|points| nearest(&device, points, points, 15)).map(drop))
+    });
+}

@@ -1,0 +1,101 @@
+//! Trees side by side on a device, and the launches that walk them.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+use spikecube_core::{
+    Buffer, Device, Result, Staging, Wide,
+    interop::{Grid, Queue},
+};
+
+use super::tree::{NONE, TILE, Tree};
+
+/// The words of a route: its tree's first tile, first node and depth, the tile to start from, and its askers.
+pub(crate) const ROUTE: usize = 5;
+/// The most tiles of askers in one launch: about twice what a large GPU runs at once, and a second of a small one's.
+const TILES_A_LAUNCH: usize = 8192;
+
+/// Trees with their tiles, slots and nodes numbered in one run each, and a route for each tile of askers.
+pub(crate) struct Forest<S: Wide> {
+    /// The most of any tree. The others get zeros, which change no distance.
+    pub dimensions: usize,
+    /// `[tile, dimension, lane]`.
+    pub coordinates: Buffer<S, 3>,
+    /// `[node, dimension, low or high]`.
+    pub boxes: Buffer<S, 3>,
+    /// Each slot's row, then each node's lowest row, then the routes. Node 0 is in no tree, so its `NONE` follows the
+    /// last slot's row: the slot `slots` stands for no point.
+    pub index: Buffer<u32, 1>,
+    pub slots: usize,
+    /// Where the routes start in `index`.
+    pub routes: usize,
+}
+
+impl<S: Wide> Forest<S> {
+    /// Uploads `trees`. The askers are their own points, or those of `guests`, who search the first tree.
+    pub fn new(device: &Device, trees: &[Tree<S>], guests: Option<&Tree<S>>) -> Result<Self> {
+        let dimensions = trees.iter().map(|tree| tree.dimensions).max().unwrap_or(1);
+        let mut index: Vec<u32> = trees.iter().flat_map(|tree| &tree.rows).copied().collect();
+        let slots = index.len();
+        index.extend(trees.iter().flat_map(|tree| &tree.lowest_rows));
+        debug_assert_eq!(index[slots], NONE);
+        let (routes, mut first_tile, mut first_node) = (index.len(), 0, 0);
+        for tree in trees {
+            let askers = guests.unwrap_or(tree);
+            for tile in 0..askers.tiles() {
+                let home = guests.map_or(tile, |guests| tree.tile_near(guests.tile(tile)));
+                let route: [usize; ROUTE] =
+                    [first_tile, first_node, tree.leaves().ilog2() as usize, home, askers.points_in(tile)];
+                index.extend(route.map(|word| word as u32));
+            }
+            (first_tile, first_node) = (first_tile + tree.tiles(), first_node + tree.lowest_rows.len());
+        }
+        Ok(Self {
+            dimensions,
+            coordinates: upload(device, trees, dimensions, |tree| &tree.coordinates)?,
+            boxes: upload(device, trees, dimensions, |tree| &tree.boxes)?,
+            index: Buffer::from_slice(device, [index.len()], &index)?,
+            slots,
+            routes,
+        })
+    }
+}
+
+/// One `[item, dimension]` array of every tree, end to end and filled up to `dimensions` with zeros.
+pub(crate) fn upload<S: Wide, const N: usize>(
+    device: &Device,
+    trees: &[Tree<S>],
+    dimensions: usize,
+    array: impl Fn(&Tree<S>) -> &Vec<[S; N]>,
+) -> Result<Buffer<S, 3>> {
+    let items: Vec<_> = trees.iter().flat_map(|tree| array(tree).chunks(tree.dimensions)).collect();
+    let mut staging = Staging::<S, 3>::new(device, [items.len(), dimensions, N])?;
+    staging.as_mut_slice().par_chunks_mut(dimensions * N).zip(items).with_min_len(1024).for_each(|(to, from)| {
+        let (own, spare) = to.split_at_mut(from.len() * N);
+        own.copy_from_slice(from.as_flattened());
+        spare.fill(S::zero());
+    });
+    Ok(staging.upload())
+}
+
+/// Walks `tiles` of askers to the end. `launch` queues a walk of the slots that it is given, for a bounded time.
+///
+/// A walk that is cut short writes its `pass` to the one-element buffer, and goes on from its cursor in the next pass.
+pub(crate) fn walk_in_passes(
+    queue: &Queue,
+    device: &Device,
+    tiles: Range<usize>,
+    mut launch: impl FnMut(Grid, Range<usize>, &mut Buffer<u32, 1>, u32) -> Result<()>,
+) -> Result<()> {
+    let (units, mut unfinished) = (queue.tiles(1, TILE).units(), Buffer::zeros(device, [1])?);
+    for pass in 1.. {
+        for first in tiles.clone().step_by(TILES_A_LAUNCH) {
+            let slots = first * TILE..tiles.end.min(first + TILES_A_LAUNCH) * TILE;
+            launch(queue.tiles(slots.len() / units, units), slots, &mut unfinished, pass)?;
+        }
+        if unfinished.to_vec()?[0] != pass {
+            break;
+        }
+    }
+    Ok(())
+}
