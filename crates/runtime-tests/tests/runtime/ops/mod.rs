@@ -1,8 +1,12 @@
 //! The checks of `spikecube-ops`.
 
+mod fir;
+mod iir;
 mod ingest;
 mod linalg;
 mod peaks;
+mod plain_filters;
+mod resample;
 mod spatial;
 mod stats;
 
@@ -14,4 +18,7 @@ pub fn register(suite: &mut Suite) {
     peaks::register(suite);
     spatial::register(suite);
     stats::register(suite);
+    fir::register(suite);
+    iir::register(suite);
+    resample::register(suite);
 }
