@@ -139,6 +139,9 @@ pub fn read_points<T: Element + Into<f64>>(path: impl AsRef<Path>) -> Result<Arr
 /// Fails if `values` do not fill `shape`, or the file cannot be written.
 pub fn write<T: Element>(path: impl AsRef<Path>, shape: &[usize], values: &[T]) -> Result<()> {
     let path = path.as_ref();
+    if path.exists() && !path.is_file() {
+        return Err(bad(path, "this is a folder, pipe or device: name a file to write"));
+    }
     let partial = path.with_added_extension(format!("{}.partial", std::process::id()));
     let written = File::create(&partial)
         .map_err(|cause| failed("write", path, cause))

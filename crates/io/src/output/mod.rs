@@ -145,7 +145,8 @@ impl OutputFolder {
     /// Moves the staged result in, `spike_times.npy` last, removes the work folder, and gives warnings for the user.
     ///
     /// An earlier result is deleted, unless it was curated or edited: then all of it moves to `curation-N`. No file
-    /// that spikecube did not write is deleted. Fails if no `spike_times.npy` was staged, or a file cannot be moved.
+    /// that spikecube did not write is deleted. Fails if no `spike_times.npy` was staged, or a file cannot be moved,
+    /// as on Windows while Phy has it open.
     pub fn commit(mut self) -> Result<Vec<String>> {
         let staged = names(&self.staging)?;
         if !staged.iter().any(|name| name == LAST) {
@@ -241,11 +242,11 @@ impl OutputFolder {
     }
 
     fn rename(&self, from: &Path, to: &Path) -> Result<()> {
-        self.step("move (is it open in Phy?)", from, || fs::rename(from, to))
+        self.step("move", from, || fs::rename(from, to))
     }
 
     fn remove(&self, path: &Path) -> Result<()> {
-        self.step("remove (is it open in Phy?)", path, || match path.symlink_metadata() {
+        self.step("remove", path, || match path.symlink_metadata() {
             Ok(metadata) if metadata.is_dir() => fs::remove_dir_all(path),
             Ok(_) => fs::remove_file(path),
             Err(_) => Ok(()),

@@ -41,7 +41,7 @@ impl<'a> Meta<'a> {
             if written.contains('~') && value.starts_with('(') && !value.ends_with(')') {
                 return Err(damaged(written.trim(), "ends in the middle of an entry"));
             }
-            // A program that changes a value may append the new line; SpikeGLX's own readers keep the last.
+            // A program that changes a value may append the new line, so the last one counts.
             values.insert(key, value);
         }
         Ok(Self(values))

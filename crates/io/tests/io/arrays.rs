@@ -27,5 +27,6 @@ fn bad_arrays_are_named() {
     refused(npy::read::<u32>(array(&scratch, "|i1", "False", "(1,)", &[255])), &["holds -1"]);
     refused(npy::read::<u32>(scratch.put("b.npy", "1,2\n")), &["not a .npy file"]);
     refused(npy::write(scratch.path().join("b.npy"), &[3], &[1i32]), &["fewer"]);
+    refused(npy::write(scratch.path(), &[1], &[1i32]), &["name a file"]);
     assert_eq!(fs::read(scratch.path().join("b.npy")).unwrap(), b"1,2\n");
 }
