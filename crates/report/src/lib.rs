@@ -1,1 +1,43 @@
-//! One offline HTML page about a finished spike sorting.
+#![doc = include_str!("../README.md")]
+
+mod page;
+mod run;
+mod unit;
+mod waveform;
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use spikecube_io::phy;
+pub use spikecube_model::{Error, Result};
+
+/// Writes `report.html` into the Phy folder of a finished sort, and gives its path. The file appears whole or not at
+/// all, and replaces an earlier one.
+///
+/// Fails where [`phy::read`] does, on a `spikecube.json` that is damaged or of a later format, and if the file cannot
+/// be written.
+pub fn write(folder: impl AsRef<Path>) -> Result<PathBuf> {
+    let folder = folder.as_ref();
+    let html = page::html(folder, &phy::read(folder)?, run::read(&folder.join("spikecube.json"))?);
+    let path = folder.join("report.html");
+    let partial = path.with_added_extension(format!("{}.partial", std::process::id()));
+    fs::write(&partial, html).and_then(|()| fs::rename(&partial, &path)).map_err(|cause| {
+        let _ = fs::remove_file(&partial);
+        Error::io(format!("cannot write {}", path.display()), cause)
+    })?;
+    Ok(path)
+}
+
+/// At most `limit` of `items`, evenly spread, from the first on.
+fn spread<T>(items: impl ExactSizeIterator<Item = T>, limit: usize) -> impl Iterator<Item = T> {
+    let step = items.len().div_ceil(limit).max(1);
+    items.step_by(step)
+}
+
+/// Four significant digits, which is finer than a plot shows and keeps the page small.
+fn short(value: f32) -> f32 {
+    let scale = 10f64.powi(3 - f64::from(value).abs().max(1e-30).log10().floor() as i32);
+    ((f64::from(value) * scale).round() / scale) as f32
+}
