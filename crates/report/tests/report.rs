@@ -161,8 +161,8 @@ fn users_text_stays_text() {
     add_run(folder.path(), HOSTILE);
     fs::write(folder.path().join("cluster_group.tsv"), format!("cluster_id\tgroup\t{HOSTILE}\n0\t{HOSTILE}\t1\n"))
         .unwrap();
-    let places = "['main > :first-child li', '#units .label', '#units th:nth-child(8)', '#stages td', '#facts td + td',
-        '#settings td + td', 'img'].map((selector) => texts(selector)[0])";
+    let places = "['main > :first-child li', '#units .label', '#units th:nth-child(8)', '#stages td',
+        '#facts td + td', '#settings td + td', 'img'].map((selector) => texts(selector)[0])";
     let expected = json!([HOSTILE, HOSTILE, HOSTILE, HOSTILE, HOSTILE, HOSTILE, null]);
     assert_eq!(in_browser(folder.path(), places), expected);
 }
