@@ -1,6 +1,21 @@
 //! The length of a list that was made on a device.
 
-use crate::{Buffer, Device, Element, Error, Result, ensure};
+use std::sync::OnceLock;
+
+use cubecl::prelude::*;
+
+use crate::{
+    Buffer, Device, Element, Error, Result, ensure,
+    interop::{self, launch},
+};
+
+/// One unit replaces the count by the source's, if that overflowed.
+#[cube(launch)]
+fn carry_overflow(source: &[u32], count: &mut [u32], capacity: usize) {
+    if source[0] as usize > capacity {
+        count[0] = source[0];
+    }
+}
 
 /// How many entries of a list are real. It stays on the device until it is read.
 ///
@@ -10,13 +25,14 @@ use crate::{Buffer, Device, Element, Error, Result, ensure};
 pub struct Count {
     value: Buffer<u32, 1>,
     capacity: usize,
+    downloaded: OnceLock<usize>,
 }
 
 impl Count {
     /// The count in `value`, of a list with room for `capacity`. Fails unless `value` has one element.
     pub fn new(value: Buffer<u32, 1>, capacity: usize) -> Result<Self> {
         value.check("count", value.device(), [1])?;
-        Ok(Self { value, capacity })
+        Ok(Self { value, capacity, downloaded: OnceLock::new() })
     }
 
     /// The count of a full list of `len` entries. Fails past 32 bits.
@@ -36,9 +52,31 @@ impl Count {
         &self.value
     }
 
+    /// This count, of a list made from the list that `source` counts, or `source`'s own where that overflowed: so the
+    /// read of the last list in a chain reports an overflow anywhere in it. Fails unless the capacities are equal.
+    pub fn unless_overflowed(mut self, source: &Self) -> Result<Self> {
+        source.value.check("count", self.value.device(), [1])?;
+        let capacity = self.capacity;
+        ensure!(
+            source.capacity == capacity,
+            "lists with room for {} and {capacity} are not one chain",
+            source.capacity
+        );
+        match interop::queue(source.value.device()) {
+            Some(queue) => launch!(queue, carry_overflow, queue.tiles(1, 1), &source.value, &mut self.value, capacity)?,
+            None if source.value.as_host()?[0] as usize > capacity => self.value = source.value.try_clone()?,
+            None => {}
+        }
+        Self::new(self.value, capacity)
+    }
+
     /// Waits for the list and gives its length, or [`Error::Overflow`] with the room that it needed.
     pub fn read(&self) -> Result<usize> {
-        let (needed, capacity) = (self.value.to_vec()?[0] as usize, self.capacity);
+        let needed = match self.downloaded.get() {
+            Some(&needed) => needed,
+            None => self.value.to_vec().map(|value| *self.downloaded.get_or_init(|| value[0] as usize))?,
+        };
+        let capacity = self.capacity;
         if needed > capacity { Err(Error::Overflow { needed, capacity }) } else { Ok(needed) }
     }
 

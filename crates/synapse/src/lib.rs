@@ -1,5 +1,23 @@
-//! Spike detection, features, exact HDBSCAN, motion and template matching, on any GPU or none.
+#![doc = include_str!("../README.md")]
 
+pub mod artefacts;
+pub mod average;
+pub mod channels;
+pub mod detect;
+pub mod extract;
+pub mod features;
 pub mod hdbscan;
 pub mod knn;
+mod lanes;
+pub mod locate;
+pub mod matching;
+pub mod merge;
 pub mod metrics;
+pub mod motion;
+mod neighbourhoods;
+mod spikes;
+pub mod split;
+mod staging;
+
+pub use neighbourhoods::Neighbourhoods;
+pub use spikes::{Spikes, Window};

@@ -1,0 +1,143 @@
+//! Template matching that resolves colliding spikes: fit, subtract, and look again.
+
+mod host;
+mod kernel;
+mod score_kernel;
+mod templates;
+
+use spikecube_core::{Buffer, Count, Real, Result, ensure, interop};
+pub use templates::{Template, TemplateSet};
+
+/// The rank of the factorisation that templates are searched with. They are fitted and subtracted in full.
+const RANK: usize = 3;
+/// A template has at most one spike in each block of this many samples.
+const BLOCK: usize = 16;
+/// How often a spike is fitted in all. The search is approximate, so it could ask for the same refit for ever.
+const MOST_FITS: u32 = 3;
+
+/// What [`match_templates`] takes for a spike. Energies are in units of the noise's variance along a template.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct MatchOptions {
+    /// The least drop in energy, less the amplitude's penalty, that makes a spike. By default 25.
+    pub threshold: f32,
+    /// The standard deviation expected of amplitudes around 1: the penalty is `((a − 1) / spread)²`. By default 0.2.
+    pub amplitude_spread: f32,
+    /// The least amplitude, above 0. By default 0.4.
+    pub min_amplitude: f32,
+    /// The largest amplitude. By default 2.5.
+    pub max_amplitude: f32,
+    /// Rounds of fitting and subtracting, from 1 to 1,000; one spike of each collision is fitted in each. By default 20.
+    pub rounds: usize,
+}
+
+impl Default for MatchOptions {
+    fn default() -> Self {
+        Self { threshold: 25.0, amplitude_spread: 0.2, min_amplitude: 0.4, max_amplitude: 2.5, rounds: 20 }
+    }
+}
+
+/// One spike that [`match_templates`] found.
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[non_exhaustive]
+pub struct Match {
+    /// The sample at the template's centre.
+    pub sample: u32,
+    /// The template's index in the set.
+    pub template: u32,
+    /// The factor on the template.
+    pub amplitude: f32,
+    /// How much later than `sample` the spike is, within ±0.5.
+    pub shift: f32,
+    /// The drop in energy, less the amplitude's penalty.
+    pub gain: f32,
+}
+
+/// The spikes that [`match_templates`] found, on the device, by template and then by time.
+#[derive(Debug)]
+pub struct Matches {
+    /// `[spike, 5]`: the fields of a [`Match`], the floats by their bits.
+    words: Buffer<u32, 2>,
+    count: Count,
+}
+
+impl Matches {
+    /// Downloads them. The list has room for any result, so this fails only if the device did.
+    pub fn to_vec(&self) -> Result<Vec<Match>> {
+        let unpack = |&[sample, template, amplitude, shift, gain]: &[u32; 5]| {
+            let [amplitude, shift, gain] = [amplitude, shift, gain].map(f32::from_bits);
+            Match { sample, template, amplitude, shift, gain }
+        };
+        Ok(self.count.take(&self.words)?.as_chunks().0.iter().map(unpack).collect())
+    }
+}
+
+/// The sizes that the host and the kernels both work from. A position is the first sample of a template's window.
+#[derive(Clone, Copy)]
+struct Plan {
+    samples: usize,
+    /// Positions from 1 up to, and not including, this one leave a sample free on either side of the window.
+    positions: usize,
+    blocks: usize,
+    /// Spikes more than this many blocks apart share no sample.
+    reach: usize,
+}
+
+/// Finds the spikes of `templates` in `[channel, sample]` traces, and subtracts them, leaving the residual.
+///
+/// The traces should be whitened. The search lowers the residual's energy plus, for each spike, the threshold and the
+/// amplitude's penalty. In each round every template offers its best position in each block of 16 samples, or a refit
+/// of the spike that it has there. An offer above the threshold is taken unless a better one is near in time on a
+/// template that shares a channel; ties go to the lower template, then the earlier sample. The spike's amplitude and
+/// its shift below one sample are fitted, and it is subtracted; a refit that falls to the threshold takes it back.
+///
+/// Fails if the set is of another device or channel count, or an option is out of range.
+///
+/// ```
+/// use spikecube_core::{Buffer, Device};
+/// use spikecube_synapse::{Window, matching::*};
+///
+/// let device = Device::host();
+/// let template = Template::new(vec![0], vec![-5.0, -10.0, -5.0])?;
+/// let set = TemplateSet::new(&device, 1, Window::new(1, 2)?, &[template])?;
+/// let mut traces = Buffer::from_slice(&device, [1, 7], &[0.0f32, 0.0, -5.0, -10.0, -5.0, 0.0, 0.0])?;
+/// let found = match_templates(&mut traces, &set, &MatchOptions::default())?.to_vec()?;
+/// assert_eq!((found[0].sample, found[0].amplitude), (3, 1.0));
+/// assert_eq!(traces.to_vec()?, [0.0; 7]);
+/// # Ok::<(), spikecube_core::Error>(())
+/// ```
+pub fn match_templates<F: Real>(
+    traces: &mut Buffer<F, 2>,
+    templates: &TemplateSet,
+    options: &MatchOptions,
+) -> Result<Matches> {
+    let (device, [channels, samples]) = (traces.device().clone(), traces.shape());
+    templates.check(&device, channels)?;
+    let &MatchOptions { threshold, amplitude_spread, min_amplitude, max_amplitude, rounds } = options;
+    ensure!(threshold > 0.0, "the matching threshold is {threshold}: use a positive number");
+    ensure!(amplitude_spread >= 1e-3, "the amplitudes' spread is {amplitude_spread}: use 0.001 or more");
+    ensure!(
+        0.0 < min_amplitude && min_amplitude <= max_amplitude,
+        "amplitudes from {min_amplitude} to {max_amplitude}: use a least one above 0, and a largest one not below it"
+    );
+    ensure!((1..=1000).contains(&rounds), "{rounds} rounds of matching: use 1 to 1000");
+    let len = templates.window().samples();
+    let positions = samples.saturating_sub(len);
+    let plan = Plan { samples, positions, blocks: positions.div_ceil(BLOCK), reach: (len + 1).div_ceil(BLOCK) };
+    match interop::queue(&device) {
+        Some(queue) if plan.blocks * templates.len() > 0 => kernel::pursue(queue, traces, templates, options, plan),
+        _ => {
+            let found = if device.is_host() {
+                host::pursue(traces.as_host_mut()?, templates, options, plan)?
+            } else {
+                Vec::new()
+            };
+            let pack = |m: &Match| [m.sample, m.template, m.amplitude.to_bits(), m.shift.to_bits(), m.gain.to_bits()];
+            let words: Vec<u32> = found.iter().flat_map(pack).collect();
+            Ok(Matches {
+                words: Buffer::from_slice(&device, [found.len(), 5], &words)?,
+                count: Count::exactly(&device, found.len())?,
+            })
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! The evidence that two clusters are one unit: the likeness of their waveforms, and the timing of their spikes.
+
+use std::ops::RangeInclusive;
+
+use spikecube_core::{Result, ensure};
+
+use crate::lanes::dot;
+
+/// Two waveforms on the channels that they share, at the lag that suits them best.
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[non_exhaustive]
+pub struct Likeness {
+    /// How many samples later the second waveform is than the first.
+    pub lag: isize,
+    /// Their dot product at that lag, refined below one sample.
+    pub dot: f32,
+    /// The energy of each on the shared channels.
+    pub energies: [f32; 2],
+    /// How many channels they share.
+    pub shared: usize,
+}
+
+impl Likeness {
+    /// The cosine of the angle between them; 0 if either is empty.
+    pub fn cosine(&self) -> f32 {
+        let norms = self.energies[0].sqrt() * self.energies[1].sqrt();
+        if norms > 0.0 { (self.dot / norms).min(1.0) } else { 0.0 }
+    }
+}
+
+/// Compares two waveforms, each `[channel, sample]` on its own channels, at each of `lags`; the earliest wins a tie.
+///
+/// Fails unless their rows have one length, and there is a lag.
+///
+/// ```
+/// use spikecube_synapse::merge::compare_waveforms;
+///
+/// let likeness = compare_waveforms((&[3], &[0.0, 2.0, 0.0, 0.0]), (&[3], &[0.0, 0.0, 1.0, 0.0]), -2..=2)?;
+/// assert_eq!((likeness.lag, likeness.cosine()), (1, 1.0));
+/// # Ok::<(), spikecube_core::Error>(())
+/// ```
+pub fn compare_waveforms(a: (&[u32], &[f32]), b: (&[u32], &[f32]), lags: RangeInclusive<isize>) -> Result<Likeness> {
+    let len = a.1.len().checked_div(a.0.len()).unwrap_or(0);
+    ensure!(
+        len > 0 && a.1.len() == a.0.len() * len && b.1.len() == b.0.len() * len,
+        "waveforms of {} and {} values on {} and {} channels do not have rows of one length",
+        a.1.len(),
+        b.1.len(),
+        a.0.len(),
+        b.0.len()
+    );
+    let (first, last) = (*lags.start().max(&-(len as isize)), *lags.end().min(&(len as isize)));
+    ensure!(first <= last, "the lags {lags:?} hold none within the waveforms' {len} samples");
+    let in_both = |(channel, row)| Some((row, &b.1[b.0.iter().position(|other| other == channel)? * len..][..len]));
+    let rows: Vec<(&[f32], &[f32])> = a.0.iter().zip(a.1.chunks(len)).filter_map(in_both).collect();
+    let at_lag = |lag: isize| {
+        let (early, late) = (((-lag).max(0) as usize).min(len), (lag.max(0) as usize).min(len));
+        rows.iter().map(|(a, b)| dot(&a[early..len - late], &b[late..len - early])).sum::<f32>()
+    };
+    let dots: Vec<f32> = (first - 1..=last + 1).map(at_lag).collect();
+    let best = (1..dots.len() - 1).fold(1, |best, at| if dots[at] > dots[best] { at } else { best });
+    let (slope, bend) = ((dots[best + 1] - dots[best - 1]) / 2.0, dots[best - 1] - 2.0 * dots[best] + dots[best + 1]);
+    let shift = if bend < 0.0 { (-slope / bend).clamp(-1.0, 1.0) } else { 0.0 };
+    Ok(Likeness {
+        lag: first - 1 + best as isize,
+        dot: dots[best] + shift * (slope + shift * bend / 2.0),
+        energies: rows.iter().fold([0.0; 2], |sums, (a, b)| [sums[0] + dot(a, a), sums[1] + dot(b, b)]),
+        shared: rows.len(),
+    })
+}
+
+/// How many pairs of a spike of `a` and a spike of `b`, both ascending, have `b − a` within `gaps`.
+pub fn count_pairs(a: &[u64], b: &[u64], gaps: RangeInclusive<i64>) -> u64 {
+    let (mut first, mut end) = (0, 0);
+    let near = |&time: &u64| {
+        let gap = |other: &&u64| other.wrapping_sub(time) as i64;
+        first += b[first..].iter().take_while(|other| gap(other) < *gaps.start()).count();
+        end += b[end..].iter().take_while(|other| gap(other) <= *gaps.end()).count();
+        end.saturating_sub(first) as u64
+    };
+    a.iter().map(near).sum()
+}
+
+/// Which spikes of an ascending train to keep so that none is within `gap` samples of another: the earlier stays.
+pub fn without_duplicates(train: &[u64], gap: u64) -> Vec<bool> {
+    let mut last = None;
+    let keep = |&time: &u64| {
+        let keep = last.is_none_or(|last| time.saturating_sub(last) > gap);
+        last = if keep { Some(time) } else { last };
+        keep
+    };
+    train.iter().map(keep).collect()
+}

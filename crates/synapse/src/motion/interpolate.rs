@@ -1,0 +1,77 @@
+//! Kriging: the traces that the probe would have recorded had it moved with the tissue.
+
+use faer::{Mat, Side, linalg::solvers::DenseSolveCore};
+use rayon::prelude::*;
+use spikecube_core::{Device, Error, Result, ensure};
+use spikecube_model::Probe;
+
+use crate::Neighbourhoods;
+
+/// The channels that each one is interpolated from.
+const SOURCES: usize = 16;
+/// Added to the kernel's diagonal: the share of a channel's variance taken for noise of its own.
+const NUGGET: f64 = 0.01;
+
+/// Makes the rows of the channel matrix that undoes a displacement, for `spikecube_ops::spatial`.
+#[derive(Debug)]
+pub struct Interpolator {
+    probe: Probe,
+    sigma_um: f64,
+    near: Neighbourhoods,
+    /// For each channel, the inverse of the kernel among its neighbours.
+    inverses: Vec<Mat<f64>>,
+}
+
+fn squared_distance(a: [f64; 2], b: [f64; 2]) -> f64 {
+    (a[0] - b[0]).powi(2) + (a[1] - b[1]).powi(2)
+}
+
+impl Interpolator {
+    /// With a Gaussian kernel of standard deviation `sigma_um`; about the distance between nearest channels is right.
+    ///
+    /// Fails unless that is positive and finite.
+    pub fn new(probe: &Probe, sigma_um: f64) -> Result<Self> {
+        ensure!(
+            sigma_um > 0.0 && sigma_um.is_finite(),
+            "an interpolation kernel of {sigma_um} µm: use a positive width"
+        );
+        let near = Neighbourhoods::new(&Device::host(), probe, 8.0 * sigma_um, SOURCES)?;
+        let mut interpolator = Self { probe: probe.clone(), sigma_um, near, inverses: Vec::new() };
+        let inverse = |channel: usize| {
+            let sources = interpolator.near.of(channel);
+            let kernel = Mat::from_fn(sources.len(), sources.len(), |a, b| {
+                interpolator.kernel(probe.positions()[sources[a] as usize], sources[b])
+                    + if a == b { NUGGET } else { 0.0 }
+            });
+            let factor =
+                kernel.llt(Side::Lower).map_err(|_| Error::Invalid("the probe's positions are too large".into()))?;
+            Ok(factor.inverse())
+        };
+        interpolator.inverses = (0..probe.channels()).into_par_iter().map(inverse).collect::<Result<_>>()?;
+        Ok(interpolator)
+    }
+
+    fn kernel(&self, position: [f64; 2], channel: u32) -> f64 {
+        (-0.5 * squared_distance(position, self.probe.positions()[channel as usize]) / self.sigma_um.powi(2)).exp()
+    }
+
+    /// For each channel, the `(channel, weight)` pairs that give the signal `displacement_um(channel)` above it.
+    ///
+    /// A position past the end of the shank fades to 0. Shanks do not mix.
+    pub fn rows(&self, displacement_um: impl Fn(usize) -> f64) -> Vec<Vec<(usize, f64)>> {
+        let positions = self.probe.positions();
+        let row = |channel: usize| {
+            let wanted = [positions[channel][0], positions[channel][1] + displacement_um(channel)];
+            let away = |channel: &u32| squared_distance(wanted, positions[*channel as usize]);
+            let mut nearest = channel as u32;
+            while let Some(&nearer) = self.near.of(nearest as usize).iter().find(|other| away(other) < away(&nearest)) {
+                nearest = nearer;
+            }
+            let (sources, inverse) = (self.near.of(nearest as usize), &self.inverses[nearest as usize]);
+            let kernel: Vec<f64> = sources.iter().map(|&source| self.kernel(wanted, source)).collect();
+            let weight = |column: usize| crate::lanes::dot(inverse.col_as_slice(column), &kernel);
+            sources.iter().enumerate().map(|(column, &source)| (source as usize, weight(column))).collect()
+        };
+        (0..positions.len()).map(row).collect()
+    }
+}
