@@ -1,6 +1,6 @@
 //! The page: its data as JSON, inside the assets that draw it.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{collections::HashMap, path::Path};
 
 use rayon::prelude::*;
 use serde::Serialize;
@@ -82,9 +82,10 @@ struct Data<'a> {
 
 pub(crate) fn html(path: &Path, folder: &Folder, run: Option<Run>) -> String {
     let clock = Clock::new(folder, run.as_ref());
-    let mut spikes = BTreeMap::<u32, Vec<usize>>::new();
+    let mut spikes = HashMap::<u32, Vec<usize>>::new();
     folder.sorting.units().iter().enumerate().for_each(|(spike, &id)| spikes.entry(id).or_default().push(spike));
-    let ids: Vec<_> = spikes.keys().copied().collect();
+    let mut ids: Vec<_> = spikes.keys().copied().collect();
+    ids.sort_unstable();
     let bin_samples = ((BIN_S * clock.rate).round() as u64).max(1);
     let units: Vec<_> = ids.par_iter().map(|id| Unit::new(folder, *id, &spikes[id], &clock, bin_samples)).collect();
     let data = Data {

@@ -85,7 +85,7 @@ fn autocorrelogram(times: &[u64], bin: u64) -> Vec<u64> {
     let mut end = 0;
     for (spike, &time) in times.iter().enumerate() {
         let bin_of = |later: u64| (later - time) / bin;
-        end += times[end..].iter().take_while(|&&later| bin_of(later) < BINS as u64).count();
+        end += times[end..].iter().take_while(|&&later| later - time < bin.saturating_mul(BINS as u64)).count();
         let mut near = &times[spike + 1..end];
         while let Some(at) = near.first().map(|&later| bin_of(later)) {
             let inside = near.partition_point(|&later| bin_of(later) == at);

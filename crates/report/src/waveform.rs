@@ -29,24 +29,29 @@ impl Waveform {
         let [_, samples, width] = stored.shape[..] else { return None };
         let dense = stored.values.get(template * samples * width..)?.get(..samples * width)?;
         let inverse = folder.whitening_inverse.as_ref().filter(|matrix| matrix.shape == [width; 2]);
-        // One row of the inverse, on the given output channels.
-        let weight = |from: usize, to: usize| inverse.map_or(f32::from(from == to), |m| m.values[from * width + to]);
 
         // The whole product with the inverse would take longer than all the rest of the report. The main channel is
         // found on the one sample at which the whitened template peaks, and only its neighbours are unwhitened.
-        let sizes: Vec<_> = dense.chunks_exact(width.max(1)).map(largest).collect();
-        let at_peak = &dense[position_of_largest(&sizes)? * width..][..width];
-        let mut unwhitened = vec![0.0; width];
-        for (from, &value) in at_peak.iter().enumerate().filter(|(_, value)| **value != 0.0) {
-            unwhitened.iter_mut().enumerate().for_each(|(to, sum)| *sum += value * weight(from, to));
+        let mut by_channel = vec![0f32; width];
+        for frame in dense.chunks_exact(width.max(1)) {
+            by_channel.iter_mut().zip(frame).for_each(|(size, value)| *size = size.max(value.abs()));
+        }
+        let trace: Vec<_> = dense[position_of_largest(&by_channel)?..].iter().step_by(width).copied().collect();
+        let at_peak = &dense[position_of_largest(&trace)? * width..][..width];
+        let mut unwhitened = if inverse.is_some() { vec![0.0; width] } else { at_peak.to_vec() };
+        let rows = inverse.iter().flat_map(|matrix| matrix.values.chunks_exact(width));
+        for (value, row) in at_peak.iter().zip(rows).filter(|(value, _)| **value != 0.0) {
+            unwhitened.iter_mut().zip(row).for_each(|(sum, weight)| *sum += value * weight);
         }
         let channels = nearest(folder, position_of_largest(&unwhitened)?, width);
 
+        let weight = |from: usize, to: usize| inverse.map_or(f32::from(from == to), |m| m.values[from * width + to]);
         let column = |from| std::array::from_fn(|slot| channels.get(slot).map_or(0.0, |&to| weight(from, to)));
-        let weights: Vec<[f32; CHANNELS]> = (0..width).map(column).collect();
+        let sources = (0..width).filter(|&from| by_channel[from] > 0.0);
+        let weights: Vec<(usize, [f32; CHANNELS])> = sources.map(|from| (from, column(from))).collect();
         let unwhiten = |frame: &[f32]| {
             let mut sums = [0.0; CHANNELS];
-            for (value, weights) in frame.iter().zip(&weights).filter(|(value, _)| **value != 0.0) {
+            for (value, weights) in weights.iter().map(|(from, weights)| (frame[*from], weights)) {
                 sums.iter_mut().zip(weights).for_each(|(sum, weight)| *sum += value * weight);
             }
             sums
@@ -55,7 +60,8 @@ impl Waveform {
         let peak = largest(frames.as_flattened());
 
         // Writers pad templates with zeros.
-        let used = &frames[sizes.iter().position(|&size| size > 0.0)?..=sizes.iter().rposition(|&size| size > 0.0)?];
+        let is_used = |frame: &[f32; CHANNELS]| largest(frame) > 0.0;
+        let used = &frames[frames.iter().position(is_used)?..=frames.iter().rposition(is_used)?];
         let step = used.len().div_ceil(SAMPLES);
         let row =
             |slot: usize| used.iter().step_by(step).map(|f| (f[slot] / peak * FULL_SCALE).round() as i16).collect();
@@ -63,9 +69,8 @@ impl Waveform {
     }
 }
 
-/// The largest absolute value. Compared as bits, which order such floats and let the loop vectorise.
 fn largest(values: &[f32]) -> f32 {
-    f32::from_bits(values.iter().map(|value| value.abs().to_bits()).max().unwrap_or(0))
+    values.iter().fold(0.0, |size, value| value.abs().max(size))
 }
 
 fn position_of_largest(values: &[f32]) -> Option<usize> {
