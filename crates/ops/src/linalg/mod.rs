@@ -2,5 +2,7 @@
 
 mod covariance;
 pub(crate) mod eigen;
+mod pca;
 
 pub use covariance::Covariance;
+pub use pca::{Pca, projection};

@@ -1,8 +1,10 @@
 //! Local extremes of each channel.
 
 mod candidates;
+mod find;
 
 pub use candidates::candidates;
+pub use find::{Conditions, Found, find_peaks};
 use spikecube_core::{Buffer, Count, Real};
 
 /// Which extremes are peaks.
@@ -27,8 +29,7 @@ pub struct Peaks<F: Real> {
     pub channels: Buffer<u32, 1>,
     /// The trace's value there.
     pub values: Buffer<F, 1>,
-    /// Channel `c` has the entries from `offsets[c]` to before `offsets[c + 1]`. Like the count, the offsets are the
-    /// true ones even where they pass the capacity.
+    /// Channel `c` has the entries from `offsets[c]` to before `offsets[c + 1]`, unless the list overflowed.
     pub offsets: Buffer<u32, 1>,
     /// How many there are.
     pub count: Count,

@@ -3,11 +3,15 @@
 //! Each is of the whole buffer that it is given, and stays on the device. Unless a call says otherwise, a NaN makes its
 //! channel's result NaN, as in NumPy, and no other channel's.
 
+mod correlation;
+mod histogram;
 pub(crate) mod moments;
 mod quantiles;
 
 use std::ops::Range;
 
+pub use correlation::cross_correlation;
+pub use histogram::histogram;
 pub use moments::{mean, variance};
 pub use quantiles::{mad, median, noise_level, quantiles};
 use spikecube_core::{Buffer, Real, Result, ensure};

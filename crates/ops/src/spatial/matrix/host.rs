@@ -14,6 +14,7 @@ const PITCH: usize = SPAN / LANES + 1;
 pub(super) struct Blocks<'a, S> {
     pub starts: &'a [u32],
     pub inputs: &'a [u32],
+    pub centres: Option<&'a [S]>,
     pub weights: &'a [[S; HEIGHT]],
 }
 
@@ -40,6 +41,9 @@ fn strip<F: Real>(
         let (whole, rest) = trace[first..first + len].as_chunks::<LANES>();
         packed.iter_mut().zip(whole).for_each(|(to, from)| to.0 = from.map(F::widen));
         packed[whole.len()].0.iter_mut().zip(rest).for_each(|(to, from)| *to = from.widen());
+    }
+    for (packed, &centre) in packed.iter_mut().zip(blocks.centres.unwrap_or_default()) {
+        packed.iter_mut().flat_map(|lanes| &mut lanes.0).for_each(|value| *value -= centre);
     }
     for (rows, bounds) in rows.chunks_mut(HEIGHT).zip(blocks.starts.windows(2)) {
         let entries = bounds[0] as usize..bounds[1] as usize;

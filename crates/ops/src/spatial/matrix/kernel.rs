@@ -18,6 +18,12 @@ pub(super) fn height(rows: usize) -> usize {
     if rows <= 8 { 4 } else { 16 }
 }
 
+/// A sample of channel `input`, less that channel's centre if there are centres.
+#[cube]
+fn about<F: Float, S: Float>(value: F, centres: &[S], input: u32, #[comptime] centred: bool) -> S {
+    if centred { S::cast_from(value) - centres[input as usize] } else { S::cast_from(value) }
+}
+
 /// One unit sums `DEPTH` samples of each row of one block, inputs in ascending order. Runs of `LANES` units go down the
 /// blocks first, so that a cube's blocks share their inputs in its cache.
 #[cube(launch_unchecked)]
@@ -25,10 +31,12 @@ fn multiply_channels<F: Float, S: Float, N: Size>(
     traces: &[F],
     index: &[u32],
     weights: &[Vector<S, N>],
+    centres: &[S],
     product: &mut [F],
     rows: usize,
     samples: usize,
     #[comptime] height: usize,
+    #[comptime] centred: bool,
     #[define(F, S)] _types: [ElemType; 2],
 ) {
     let (blocks, width) = (rows.div_ceil(height), N::value());
@@ -53,7 +61,7 @@ fn multiply_channels<F: Float, S: Float, N: Size>(
             let mut values = Array::<S>::new(DEPTH);
             #[unroll]
             for step in 0..DEPTH {
-                values[step] = S::cast_from(coming[step]);
+                values[step] = about::<F, S>(coming[step], centres, index[blocks + 1 + entry], centred);
                 coming[step] = traces[input * samples + min(first + step * LANES, samples - 1)];
             }
             input = index[blocks + 3 + entry] as usize;
@@ -90,7 +98,8 @@ fn multiply_channels<F: Float, S: Float, N: Size>(
                 for vector in 0..comptime![height / width] {
                     let mut sum = Vector::<S, N>::new(S::new(0.0f32));
                     for entry in start..end {
-                        let value = S::cast_from(traces[index[blocks + 1 + entry] as usize * samples + time]);
+                        let input = index[blocks + 1 + entry];
+                        let value = about::<F, S>(traces[input as usize * samples + time], centres, input, centred);
                         let some = weights[entry * comptime![height / width] + vector];
                         sum = select_many(
                             some.equal(&Vector::new(S::new(0.0f32))),
@@ -119,11 +128,13 @@ pub(super) fn multiply<F: Real>(
 ) -> Result<()> {
     let ([rows, samples], height) = (product.shape(), matrix.height);
     let grid = queue.elementwise(matrix.blocks() * samples.div_ceil(LANES * DEPTH) * LANES);
+    let no_centres = Buffer::empty(traces.device(), [0])?;
+    let (centred, centres) = (matrix.centres.is_some(), matrix.centres.as_ref().unwrap_or(&no_centres));
     // SAFETY: `ChannelMatrix::new` checked the inputs and left two spare ones to read ahead; samples are clamped.
     unsafe {
         launch!(
             unchecked queue, multiply_channels, grid, queue.vector_size::<F::Sum>(height), traces, &matrix.index,
-            &matrix.weights, product, rows, samples, height, floats::<F>()
+            &matrix.weights, centres, product, rows, samples, height, centred, floats::<F>()
         )
     }
 }

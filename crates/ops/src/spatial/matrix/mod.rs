@@ -33,6 +33,8 @@ pub struct ChannelMatrix<F: Real> {
     index: Buffer<u32, 1>,
     /// `[entry, row of its block]`.
     weights: Buffer<F::Sum, 2>,
+    /// What is first subtracted from each input.
+    centres: Option<Buffer<F::Sum, 1>>,
 }
 
 impl<F: Real> ChannelMatrix<F> {
@@ -72,7 +74,16 @@ impl<F: Real> ChannelMatrix<F> {
         index.extend([0, 0]);
         let index = Buffer::from_slice(device, [index.len()], &index)?;
         let weights = Buffer::from_slice(device, [weights.len() / height, height], &weights)?;
-        Ok(Self { inputs, rows, height, index, weights })
+        Ok(Self { inputs, rows, height, index, weights, centres: None })
+    }
+
+    /// The same matrix, applied after `mean`, which has a value for each input, is subtracted.
+    pub(crate) fn about(self, mean: &[f64]) -> Result<Self> {
+        let centres: Vec<_> = mean.iter().map(|&mean| F::Sum::of(mean)).collect();
+        for (channel, centre) in centres.iter().enumerate() {
+            ensure!(centre.as_f64().is_finite(), "the mean of channel {channel} is {centre:?}: it must be finite");
+        }
+        Ok(Self { centres: Some(Buffer::from_slice(self.index.device(), [self.inputs], &centres)?), ..self })
     }
 
     /// The number of input channels.
@@ -96,7 +107,8 @@ impl<F: Real> ChannelMatrix<F> {
         match interop::queue(device) {
             None => {
                 let (starts, inputs) = self.index.as_host()?.split_at(self.blocks() + 1);
-                let blocks = host::Blocks { starts, inputs, weights: self.weights.as_host()?.as_chunks().0 };
+                let centres = self.centres.as_ref().map(Buffer::as_host).transpose()?;
+                let blocks = host::Blocks { starts, inputs, centres, weights: self.weights.as_host()?.as_chunks().0 };
                 host::multiply(&blocks, traces.as_host()?, samples, product.as_host_mut()?);
             }
             Some(queue) => kernel::multiply(queue, self, traces, &mut product)?,

@@ -2,14 +2,22 @@
 
 use proptest::prelude::*;
 use spikecube_core::{Buffer, Device, Real};
-use spikecube_ops::linalg::Covariance;
+use spikecube_ops::linalg::{Covariance, Pca, projection};
 use spikecube_runtime_tests::{
-    Outcome, Suite, assert_close, for_devices, for_floats, integers, property, rounding, upload,
+    Outcome, Suite, assert_close, download, for_devices, for_floats, integers, numbers, property, rounding, upload,
 };
 
+use super::stats::{fixture, fixture_traces};
+
 pub fn register(suite: &mut Suite) {
-    for_floats!(suite, covariance_by_chunk);
-    for_devices!(suite, covariance_with_nan, refuses_bad_covariance);
+    for_floats!(suite, covariance_by_chunk, projects_about_a_mean);
+    for_devices!(
+        suite,
+        covariance_with_nan,
+        matches_numpy_and_scikit_learn,
+        refuses_bad_covariance,
+        refuses_bad_components
+    );
 }
 
 /// Of whole numbers, whose sums are exact.
@@ -44,6 +52,42 @@ fn covariance_with_nan(device: &Device) -> Outcome {
         let expected = [[1.0, f64::NAN, -3.0], [f64::NAN; 3], [-3.0, f64::NAN, 9.0]];
         assert_close(&covariance.matrix()?, expected.as_flattened(), 0.0);
     }
+    Ok(())
+}
+
+/// The offset times a weight is not exact in `f32`, and the distance from it is.
+fn projects_about_a_mean<F: Real>(device: &Device) -> Outcome {
+    let (weight, nan) = (8193.0 / 8192.0, f64::NAN);
+    let traces = upload::<F, 2>(device, [2, 3], &[2047.0, 2048.0, 2046.0, 5.0, 4.0, nan])?;
+    let scores = projection::<F>(device, &[weight, 0.0, 2.0, -1.0], &[2047.0, 1.0])?.apply(&traces)?;
+    let stored = F::of(weight).as_f64();
+    assert_close(&download(&scores)?, &[0.0, stored, -stored, -4.0, -1.0, nan], 0.0);
+    Ok(())
+}
+
+/// Variances reach about 1,000 and the three kept are over 50 apart, which bounds the components' error.
+fn matches_numpy_and_scikit_learn(device: &Device) -> Outcome {
+    let (traces, expected, tolerance) = (fixture_traces(device)?, fixture("linalg"), rounding::<f32>(16, 1000.0));
+    let mut covariance = Covariance::new(device, 6)?;
+    [0..31, 31..traces.shape()[1]].into_iter().try_for_each(|range| covariance.add(&traces, range))?;
+    assert_close(&covariance.matrix()?, &numbers(&expected["covariance"]), tolerance);
+    let pca = Pca::fit(&covariance, 3)?;
+    assert_close(&pca.variances, &numbers(&expected["variances"]), tolerance);
+    assert_close(&pca.components, &numbers(&expected["components"]), tolerance / 50.0);
+    let scores = download(&pca.projection(device)?.apply(&traces)?)?;
+    assert_close(&scores, &numbers(&expected["scores"]), tolerance);
+    Ok(())
+}
+
+fn refuses_bad_components(device: &Device) -> Outcome {
+    let mut covariance = Covariance::<f32>::new(device, 2)?;
+    assert!(Pca::fit(&covariance, 1).unwrap_err().to_string().contains("2 or more samples"));
+    covariance.add(&upload(device, [2, 2], &[1.0, 2.0, f64::NAN, 0.0])?, 0..2)?;
+    assert_eq!(Pca::fit(&covariance, 3).unwrap_err().to_string(), "3 components: use from 1 to 2, the channels");
+    assert!(Pca::fit(&covariance, 1).unwrap_err().to_string().starts_with("the covariance of channel 1 is NaN"));
+    let refusal = |mean| projection::<f32>(device, &[1.0; 3], mean).unwrap_err().to_string();
+    assert!(refusal(&[0.0; 2]).contains("not whole rows of 2 channels") && refusal(&[]).contains("of 0 channels"));
+    assert_eq!(refusal(&[f64::NAN]), "the mean of channel 0 is NaN: it must be finite");
     Ok(())
 }
 

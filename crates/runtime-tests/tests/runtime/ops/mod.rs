@@ -1,5 +1,6 @@
 //! The checks of `spikecube-ops`.
 
+mod find_peaks;
 mod fir;
 mod iir;
 mod ingest;
@@ -13,6 +14,7 @@ mod stats;
 use spikecube_runtime_tests::Suite;
 
 pub fn register(suite: &mut Suite) {
+    find_peaks::register(suite);
     ingest::register(suite);
     linalg::register(suite);
     peaks::register(suite);

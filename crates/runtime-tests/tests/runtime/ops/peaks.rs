@@ -13,7 +13,7 @@ pub fn register(suite: &mut Suite) {
 }
 
 /// Each peak's channel, sample and value, after a check of the offsets.
-fn entries<F: Real>(peaks: &Peaks<F>) -> spikecube_core::Result<Vec<(usize, usize, f64)>> {
+pub fn entries<F: Real>(peaks: &Peaks<F>) -> spikecube_core::Result<Vec<(usize, usize, f64)>> {
     let (channels, samples) = (peaks.count.take(&peaks.channels)?, peaks.count.take(&peaks.samples)?);
     for (channel, offset) in (0..).zip(peaks.offsets.to_vec()?) {
         assert_eq!(offset as usize, channels.partition_point(|&other| other < channel));
@@ -64,7 +64,6 @@ fn candidates_overflow(device: &Device) -> Outcome {
     for capacity in [0, 195] {
         let peaks = candidates(&traces, &Buffer::zeros(device, [2])?, Polarity::Both, 0..100, capacity)?;
         assert_eq!(peaks.count.read(), Err(Error::Overflow { needed: 196, capacity }));
-        assert_eq!(peaks.offsets.to_vec()?, [0, 98, 196]);
     }
     Ok(())
 }

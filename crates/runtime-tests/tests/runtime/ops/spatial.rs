@@ -4,15 +4,16 @@ use proptest::prelude::*;
 use spikecube_core::{Buffer, Device, Real};
 use spikecube_ops::spatial::{ChannelMatrix, CommonReference, Row, global_whitening, laplacian, local_whitening};
 use spikecube_runtime_tests::{
-    Outcome, Suite, assert_close, download, for_devices, for_floats, for_host, integers, noise, property, rounding,
-    upload,
+    Outcome, Suite, assert_close, download, for_devices, for_floats, for_host, integers, noise, numbers, property,
+    rounding, upload,
 };
 
-use super::stats::plain_quantile;
+use super::stats::{fixture, fixture_traces, plain_quantile};
 
 pub fn register(suite: &mut Suite) {
     for_floats!(suite, references_by_group, matrix_matches_plain_sums);
     for_devices!(suite, median_of_large_groups, reference_with_nan, matrix_with_nan, refuses_bad_operators);
+    for_devices!(suite, match_numpy_and_scipy);
     for_host!(suite, whitening_is_bounded, laplacian_cancels_a_slope, refuses_bad_whitening);
 }
 
@@ -96,7 +97,7 @@ fn reference_with_nan(device: &Device) -> Outcome {
     Ok(())
 }
 
-pub fn plain_product(rows: &[Row], values: &[f64], samples: usize) -> Vec<f64> {
+fn plain_product(rows: &[Row], values: &[f64], samples: usize) -> Vec<f64> {
     let sum = |row: &Row, time| row.iter().map(|(input, weight)| weight * values[input * samples + time]).sum();
     rows.iter().flat_map(|row| (0..samples).map(move |time| sum(row, time))).collect()
 }
@@ -137,6 +138,31 @@ fn refuses_bad_operators(device: &Device) -> Outcome {
     assert_eq!(ChannelMatrix::new(device, 3, vec![])?.apply(&traces).unwrap_err().to_string(), wrong);
     assert_eq!(CommonReference::median(device, &[0; 3], &[])?.apply(&mut traces).unwrap_err().to_string(), wrong);
     Ok(())
+}
+
+/// Values reach about 100, and the whitened ones are sums of six terms of up to about 10.
+fn match_numpy_and_scipy(device: &Device) -> Outcome {
+    let (expected, traces, groups) = (fixture("spatial"), fixture_traces(device)?, [0, 0, 0, 0, 0, 1]);
+    let check = |name: &str, found: &Buffer<f32, 2>| -> Outcome {
+        let heads: Vec<_> = download(found)?.chunks(found.shape()[1]).flat_map(|row| row[..8].to_vec()).collect();
+        assert_close(&heads, &numbers(&expected[name]), rounding::<f32>(6, 100.0));
+        Ok(())
+    };
+    let median = CommonReference::median(device, &groups, &[1])?;
+    for (name, reference) in [("median", median), ("average", CommonReference::average(device, &groups, &[1])?)] {
+        let mut referenced = traces.try_clone()?;
+        reference.apply(&mut referenced)?;
+        check(name, &referenced)?;
+    }
+    let covariance = numbers(&fixture("linalg")["covariance"]);
+    let neighbours: Vec<_> =
+        (0..6usize).map(|own| (0..6).filter(|&other| own.abs_diff(other) == 1).collect()).collect();
+    let matrices = [
+        ("global_whitening", global_whitening(&covariance, 6, 1e-6)?),
+        ("local_whitening", local_whitening(&covariance, &neighbours, 1e-6)?),
+        ("laplacian", laplacian(&neighbours)?),
+    ];
+    matrices.into_iter().try_for_each(|(name, rows)| check(name, &ChannelMatrix::new(device, 6, rows)?.apply(&traces)?))
 }
 
 /// Channel 1 copies channel 0, channel 2 is silent, and channel 3 is sound.
