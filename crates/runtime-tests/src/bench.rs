@@ -67,18 +67,31 @@ impl Bench {
         bytes: usize,
         prepare: impl FnOnce(&Device) -> Result<Call>,
     ) {
+        self.measure_on(name, bytes, |device| prepare(device).map(|mut call| (|| Ok(()), move |(): &mut ()| call())));
+    }
+
+    /// As [`Bench::measure`], for a call that uses up its input: before each, a new one is made off the clock.
+    pub fn measure_on<Input, Make: FnMut() -> Result<Input>, Call: FnMut(&mut Input) -> Result<()>>(
+        &mut self,
+        name: &str,
+        bytes: usize,
+        prepare: impl FnOnce(&Device) -> Result<(Make, Call)>,
+    ) {
         let (device, mut times) = (&self.device, Vec::new());
         let mut call = LazyCell::new(|| {
-            let call = prepare(device).expect("the inputs fit the device");
-            device.sync().expect("the inputs reach the device");
-            call
+            let (mut make, mut call) = prepare(device).expect("the inputs fit the device");
+            move || {
+                let mut input = make().expect("the inputs fit the device");
+                device.sync().expect("the inputs reach the device");
+                timed(device, || call(&mut input))
+            }
         });
         let mut group = self.criterion.benchmark_group(device.spec().map_or("device", DeviceSpec::backend));
         group.sampling_mode(SamplingMode::Flat).throughput(Throughput::Bytes(bytes as u64));
         group.bench_function(name, |bencher| {
             bencher.iter_custom(|calls| {
                 let from = times.len();
-                times.extend((0..calls).map(|_| timed(device, &mut *call)));
+                times.extend((0..calls).map(|_| (*call)()));
                 times[from..].iter().sum()
             });
         });

@@ -1,11 +1,14 @@
 //! The operations at the sizes of the peers' benchmarks. `SPIKECUBE_DEVICE` names the device.
 
+mod channels;
 mod clustering;
+mod rows;
 
 use spikecube_runtime_tests::Bench;
 
 fn main() -> spikecube_core::Result<()> {
     Bench::run(|bench| {
+        channels::register(bench);
         clustering::register(bench);
     })
 }
