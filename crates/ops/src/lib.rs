@@ -10,3 +10,4 @@ pub mod resample;
 pub mod spatial;
 pub mod stats;
 mod strips;
+pub mod template;

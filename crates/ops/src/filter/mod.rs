@@ -6,13 +6,17 @@
 pub(crate) mod bank;
 mod design;
 pub(crate) mod edge;
+mod energy;
 pub(crate) mod fir;
 mod iir;
+mod median;
 
 pub use design::{Band, Sos};
 pub use edge::Edge;
+pub use energy::teager_kaiser;
 pub use fir::Fir;
 pub use iir::{Causal, Start, ZeroPhase};
+pub use median::running_median;
 use spikecube_core::Wide;
 
 /// `a * b + c`, in one rounding where the processor has that: elsewhere `mul_add` is a slow call.

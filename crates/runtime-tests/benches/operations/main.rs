@@ -2,6 +2,7 @@
 
 mod channels;
 mod clustering;
+mod filters;
 mod rows;
 
 use spikecube_runtime_tests::Bench;
@@ -10,5 +11,6 @@ fn main() -> spikecube_core::Result<()> {
     Bench::run(|bench| {
         channels::register(bench);
         clustering::register(bench);
+        filters::register(bench);
     })
 }

@@ -1,3 +1,4 @@
+use rayon::prelude::*;
 use spikecube_core::Real;
 
 use super::Edge;
@@ -29,4 +30,20 @@ pub(crate) fn read_window<F: Real>(row: &[F], first: isize, edge: Edge, window: 
     for at in (0..from).chain(to..window.len()) {
         window[at] = extended(row, first + at as isize, edge);
     }
+}
+
+/// Calls `fill(channel, first sample, output)` for each `piece` samples of each channel's output, on all threads.
+pub(crate) fn for_each_piece<F: Real>(
+    traces: &[F],
+    samples: usize,
+    output: &mut [F],
+    piece: usize,
+    fill: impl Fn(&[F], isize, &mut [F]) + Sync,
+) {
+    output.par_chunks_mut(samples).zip(traces.par_chunks(samples)).for_each(|(output, row)| {
+        output
+            .par_chunks_mut(piece)
+            .enumerate()
+            .for_each(|(index, output)| fill(row, (index * piece) as isize, output));
+    });
 }

@@ -1,5 +1,6 @@
 //! The checks of `spikecube-ops`.
 
+mod chunks;
 mod find_peaks;
 mod fir;
 mod iir;
@@ -8,8 +9,10 @@ mod linalg;
 mod peaks;
 mod plain_filters;
 mod resample;
+mod scipy_filters;
 mod spatial;
 mod stats;
+mod template;
 
 use spikecube_runtime_tests::Suite;
 
@@ -20,7 +23,10 @@ pub fn register(suite: &mut Suite) {
     peaks::register(suite);
     spatial::register(suite);
     stats::register(suite);
+    chunks::register(suite);
     fir::register(suite);
     iir::register(suite);
     resample::register(suite);
+    scipy_filters::register(suite);
+    template::register(suite);
 }
