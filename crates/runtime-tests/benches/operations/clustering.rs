@@ -36,6 +36,7 @@ pub fn register(bench: &mut Bench) {
         let mut options = Options::new(size);
         options.min_samples = Some(samples);
         bench.measure(&name, 4 * sets * len * (dimensions + 1), |device| {
+            device.release_memory()?;
             let values: Vec<_> = (0..sets as u64).map(|seed| points(seed, len, dimensions, blobs)).collect();
             let (device, name, mut first) = (device.clone(), &name, true);
             Ok(move || {

@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 
+use rayon::prelude::*;
 use spikecube_core::{Real, Result, ensure};
 
 use super::{
-    Options, Points,
+    Options, PIECE, Points,
     condense::{Condensed, condense},
     select::{Chosen, select},
 };
@@ -92,13 +93,14 @@ impl Clustering {
 
     pub(super) fn from_sorted_tree(edges: Vec<Edge>, core_distances: Vec<f64>, options: &Options) -> Result<Self> {
         let (len, condensed) = (core_distances.len(), condense(&edges, options.min_cluster_size)?);
-        let mut result = Self { edges, core_distances, condensed, ..Self::without_tree(len, options) };
-        if len >= options.min_cluster_size {
+        let mut result = Self { edges, core_distances, condensed, ..Self::without_tree(0, options) };
+        if len < options.min_cluster_size {
+            (result.labels, result.probabilities) = (vec![NOISE; len], vec![0.0; len]);
+        } else {
             result.chosen = select(&result.condensed.clusters, options);
-            for row in 0..len {
-                let (home, level) = (result.condensed.homes[row] as usize, result.condensed.levels[row]);
-                (result.labels[row], result.probabilities[row]) = result.membership(home, level);
-            }
+            let points = result.condensed.homes.par_iter().zip(&result.condensed.levels).with_min_len(PIECE);
+            (result.labels, result.probabilities) =
+                points.map(|(&home, &level)| result.membership(home as usize, level)).unzip();
         }
         Ok(result)
     }

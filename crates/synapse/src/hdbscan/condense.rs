@@ -2,6 +2,8 @@
 //!
 //! A level is a density λ, the inverse of a distance. The dendrogram is never stored.
 
+use std::hint::black_box;
+
 use spikecube_core::{Result, ensure};
 
 use super::Edge;
@@ -9,6 +11,8 @@ use crate::knn::tree::NONE;
 
 /// The cluster of all points.
 pub(super) const ROOT: usize = 0;
+/// The edges whose ends are fetched together.
+const AHEAD: usize = 64;
 
 /// A cluster of the condensed tree.
 #[derive(Debug, Clone, PartialEq)]
@@ -36,35 +40,44 @@ pub(super) struct Condensed {
     pub levels: Vec<f64>,
 }
 
-/// The root of `member` in a union-find forest, halving the path to it.
-pub(super) fn find_root(parents: &mut [u32], member: u32) -> usize {
-    let mut member = member as usize;
-    while parents[member] as usize != member {
-        parents[member] = parents[parents[member] as usize];
-        member = parents[member] as usize;
-    }
-    member
-}
-
-/// The points joined so far under one root: a cluster once they are enough, and until then a ring through `next`.
+/// A point in a union-find forest. A root stands for its group, which is a cluster once it is large enough.
+///
+/// Edges come in no order of place, so the four fields share a cache line.
 #[derive(Clone, Copy)]
-struct Group {
+struct Member {
+    parent: u32,
+    /// The points of a group that is not yet a cluster form a ring.
+    next: u32,
     size: u32,
     cluster: u32,
+}
+
+/// The root above `point`, halving the path to it.
+fn find_root(members: &mut [Member], point: u32) -> usize {
+    let mut point = point as usize;
+    while members[point].parent as usize != point {
+        members[point].parent = members[members[point].parent as usize].parent;
+        point = members[point].parent as usize;
+    }
+    point
 }
 
 /// Condenses the tree of `edges.len() + 1` points, sorted by distance. Fails if the edges close a cycle.
 pub(super) fn condense(edges: &[Edge], min_cluster_size: usize) -> Result<Condensed> {
     let len = edges.len() + 1;
-    let mut parents: Vec<u32> = (0..len as u32).collect();
-    let mut next = parents.clone();
-    let mut groups = vec![Group { size: 1, cluster: NONE }; len];
+    let mut groups: Vec<_> =
+        (0..len as u32).map(|at| Member { parent: at, next: at, size: 1, cluster: NONE }).collect();
     let mut tree = Condensed { clusters: Vec::new(), homes: vec![0; len], levels: vec![0.0; len] };
     // The dendrogram's nodes in each cluster, and each point's (cluster, level) from the densest down.
     let (mut lengths, mut departures) = (Vec::new(), Vec::with_capacity(len));
 
-    for edge in edges {
-        let [a, b] = edge.points.map(|point| find_root(&mut parents, point));
+    for (at, edge) in edges.iter().enumerate() {
+        if at % AHEAD == 0 {
+            // Loads that depend on no branch overlap their cache misses, and the walk below then finds its ends near.
+            let ends = edges[at..].iter().take(AHEAD).flat_map(|edge| edge.points);
+            black_box(ends.map(|point| groups[groups[point as usize].parent as usize].size).fold(0, u32::wrapping_add));
+        }
+        let [a, b] = edge.points.map(|point| find_root(&mut groups, point));
         ensure!(a != b, "the edge between points {:?} closes a cycle: give a spanning tree", edge.points);
         let (size, level) = (groups[a].size + groups[b].size, 1.0 / edge.distance.abs());
         let mut cluster = groups[a].cluster.min(groups[b].cluster);
@@ -80,7 +93,7 @@ pub(super) fn condense(edges: &[Edge], min_cluster_size: usize) -> Result<Conden
             lengths.push(0);
         }
         if cluster == NONE {
-            next.swap(a, b);
+            (groups[a].next, groups[b].next) = (groups[b].next, groups[a].next);
         } else {
             tree.clusters[cluster as usize].size = size as usize;
             lengths[cluster as usize] += 1;
@@ -89,12 +102,12 @@ pub(super) fn condense(edges: &[Edge], min_cluster_size: usize) -> Result<Conden
                 for _ in 0..groups[side].size {
                     (tree.homes[point], tree.levels[point]) = (cluster, level);
                     departures.push((cluster, level));
-                    point = next[point] as usize;
+                    point = groups[point].next as usize;
                 }
             }
         }
         let (larger, smaller) = if groups[a].size < groups[b].size { (b, a) } else { (a, b) };
-        (parents[smaller], groups[larger]) = (larger as u32, Group { size, cluster });
+        (groups[smaller].parent, groups[larger].size, groups[larger].cluster) = (larger as u32, size, cluster);
     }
     if !edges.is_empty() {
         tree.add_stabilities(&departures);

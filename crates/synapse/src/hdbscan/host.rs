@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use rayon::prelude::*;
 use spikecube_core::Wide;
 
-use super::{LONGEST_LIST, Link, Spanning, condense::find_root};
+use super::{LONGEST_LIST, Link, Spanning};
 use crate::knn::{
     host::nearest,
     tree::{Lanes, NONE, SERIAL, TILE, Tree, greater},
@@ -208,20 +208,23 @@ fn merge<S: Wide>(tree: &Tree<S>, exits: &[Exit<S>], components: &mut [u32], lin
             }
         }
     }
-    let mut parents: Vec<u32> = (0..count as u32).collect();
-    for (component, (link, other)) in (0..).zip(lightest) {
-        let (a, b) = (find_root(&mut parents, component), find_root(&mut parents, other));
-        if a != b {
-            parents[a.max(b)] = a.min(b) as u32;
+    // Of two components that chose the same edge, the lower is a root; every other hooks onto the one that it chose.
+    let (mut numbers, mut roots) = (vec![NONE; count], 0);
+    for (component, &(link, other)) in lightest.iter().enumerate() {
+        if lightest[other as usize].1 as usize == component && component < other as usize {
+            (numbers[component], roots) = (roots, roots + 1);
+        } else {
             links.push(link);
         }
     }
-    // A parent comes before its children, so it has its new number by the time that they ask for it.
-    let mut roots = 0;
-    for component in 0..count {
-        let parent = parents[component] as usize;
-        parents[component] = if parent == component { roots } else { parents[parent] };
-        roots += u32::from(parent == component);
+    let mut chain = Vec::new();
+    for mut component in 0..count {
+        while numbers[component] == NONE {
+            chain.push(component);
+            component = lightest[component].1 as usize;
+        }
+        let number = numbers[component];
+        chain.drain(..).for_each(|hooked| numbers[hooked] = number);
     }
-    components.iter_mut().for_each(|component| *component = parents[*component as usize]);
+    components.iter_mut().for_each(|component| *component = numbers[*component as usize]);
 }

@@ -38,6 +38,8 @@ use crate::knn::tree::Tree;
 
 /// Neighbour lists longer than this cost more to keep and to read in each round than the searches that they save.
 const LONGEST_LIST: usize = 128;
+/// The fewest points worth a thread, in a pass that does little for each.
+const PIECE: usize = 1 << 14;
 
 /// Clusters one set of points.
 ///
@@ -112,7 +114,8 @@ impl<S: Wide> Spanning<S> {
         self.links.par_sort_unstable_by_key(|&Link { weight, rows: [low, high] }| {
             u128::from(weight.as_f64().to_bits()) << 64 | u128::from(low) << 32 | u128::from(high)
         });
-        let edges = self.links.iter().map(|link| Edge { points: link.rows, distance: tree.distance(link.weight) });
+        let edge = |link: &Link<S>| Edge { points: link.rows, distance: tree.distance(link.weight) };
+        let edges = self.links.par_iter().with_min_len(PIECE).map(edge);
         let mut clustering = Clustering::from_sorted_tree(edges.collect(), cores, options)?;
         clustering.unite_equal_points(points);
         Ok(clustering)

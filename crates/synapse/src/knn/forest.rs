@@ -12,7 +12,7 @@ use super::tree::{NONE, TILE, Tree};
 
 /// The words of a route: its tree's first tile, first node and depth, the tile to start from, and its askers.
 pub(crate) const ROUTE: usize = 5;
-/// The most tiles of askers in one launch: about twice what a large GPU runs at once, and a second of a small one's.
+/// The tiles of askers that walk in one launch: about twice what a large GPU runs at once, and a second of a small one's.
 const TILES_A_LAUNCH: usize = 8192;
 
 /// Trees with their tiles, slots and nodes numbered in one run each, and a route for each tile of askers.
@@ -80,22 +80,24 @@ pub(crate) fn upload<S: Wide, const N: usize>(
 
 /// Walks `tiles` of askers to the end. `launch` queues a walk of the slots that it is given, for a bounded time.
 ///
-/// A walk that is cut short writes its `pass` to the one-element buffer, and goes on from its cursor in the next pass.
+/// A cube whose walk is cut short adds 1 to the one-element buffer, and goes on from its cursor in the next pass.
+/// Passes count from 1.
 pub(crate) fn walk_in_passes(
     queue: &Queue,
     device: &Device,
     tiles: Range<usize>,
     mut launch: impl FnMut(Grid, Range<usize>, &mut Buffer<u32, 1>, u32) -> Result<()>,
 ) -> Result<()> {
-    let (units, mut unfinished) = (queue.tiles(1, TILE).units(), Buffer::zeros(device, [1])?);
-    for pass in 1.. {
-        for first in tiles.clone().step_by(TILES_A_LAUNCH) {
-            let slots = first * TILE..tiles.end.min(first + TILES_A_LAUNCH) * TILE;
+    let (units, mut walking, mut pass) = (queue.tiles(1, TILE).units(), tiles.len(), 1);
+    while walking > 0 {
+        // The last few walks, which are the longest, share one launch and so do not wait for each other.
+        let span = tiles.len().div_ceil(walking.div_ceil(TILES_A_LAUNCH));
+        let mut unfinished = Buffer::zeros(device, [1])?;
+        for first in tiles.clone().step_by(span) {
+            let slots = first * TILE..tiles.end.min(first + span) * TILE;
             launch(queue.tiles(slots.len() / units, units), slots, &mut unfinished, pass)?;
         }
-        if unfinished.to_vec()?[0] != pass {
-            break;
-        }
+        (walking, pass) = (unfinished.to_vec()?[0].div_ceil((TILE / units) as u32) as usize, pass + 1);
     }
     Ok(())
 }

@@ -151,7 +151,7 @@ fn knn_search<F: Float, N: Size>(
         }
         cursors[asker - heaps_from] = cursor as u32;
         if unit == 0 && unfinished_at(&route, cursor) {
-            unfinished[0].store(pass);
+            unfinished[0].fetch_add(1u32);
         }
     }
 }

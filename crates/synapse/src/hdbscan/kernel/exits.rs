@@ -223,7 +223,7 @@ fn hdbscan_search_exits<F: Float, N: Size>(
         if !unfinished_at(&route, cursor) {
             reals[FLOOR * slots + asker] = max(floor, limit);
         } else if unit == 0 {
-            unfinished[0].store(pass);
+            unfinished[0].fetch_add(1u32);
         }
     }
 }
