@@ -18,6 +18,9 @@ pub(crate) const FAR: f32 = 1e38;
 /// dimensions, that is still under the 65,535 at which the software Vulkan driver stops them.
 pub(crate) const BUDGET: usize = 50_000;
 
+/// The axes of a tile that go through shared memory together.
+const STAGED: usize = 16;
+
 /// Where a tile of askers searches.
 #[derive(CubeType, Clone, Copy)]
 pub(crate) struct Route {
@@ -81,7 +84,25 @@ pub(crate) fn gap_to<F: Float>(boxes: &[F], node: usize, askers: &[F], own: usiz
     sum
 }
 
-/// The squared distances from that asker to the points of `tile`. All units read the same points at once.
+/// Adds the squared steps from `value` to one coordinate of each point of a tile, which start at `points[first]`.
+#[cube]
+fn add_axis<F: Float, N: Size>(sums: &mut Array<F>, value: F, points: &[Vector<F, N>], first: usize) {
+    let size = N::value();
+    #[unroll]
+    for part in 0..comptime![TILE / size] {
+        let others = points[first + part];
+        #[unroll]
+        for lane in 0..size {
+            let step = value - others.extract(lane);
+            let at = comptime![part * size + lane];
+            sums[at] = fma(step, step, sums[at]);
+        }
+    }
+}
+
+/// The squared distances from that asker to the points of `tile`. The whole cube calls it.
+///
+/// A full cube fetches the tile into shared memory, so that it waits for device memory once for many axes.
 #[cube]
 pub(crate) fn distances_to<F: Float, N: Size>(
     coordinates: &[Vector<F, N>],
@@ -89,6 +110,7 @@ pub(crate) fn distances_to<F: Float, N: Size>(
     askers: &[F],
     own: usize,
     dimensions: usize,
+    #[comptime] units: usize,
 ) -> Array<F> {
     let size = N::value();
     let mut sums = Array::<F>::new(TILE);
@@ -96,33 +118,46 @@ pub(crate) fn distances_to<F: Float, N: Size>(
     for lane in 0..TILE {
         sums[lane] = F::new(0.0f32);
     }
-    for axis in 0..dimensions {
-        let (value, first) = (askers[own + axis * TILE], (tile * dimensions + axis) * comptime![TILE / size]);
-        #[unroll]
-        for part in 0..comptime![TILE / size] {
-            let others = coordinates[first + part];
+    let parts = comptime![TILE / size];
+    if comptime![units == TILE] {
+        let mut stage = Shared::<[Vector<F, N>]>::new_slice(comptime![STAGED * parts]);
+        for from in range_stepped(0usize, dimensions, STAGED) {
+            let (axes, first) = (min(STAGED, dimensions - from), (tile * dimensions + from) * parts);
+            sync_cube();
             #[unroll]
-            for lane in 0..size {
-                let step = value - others.extract(lane);
-                let at = comptime![part * size + lane];
-                sums[at] = fma(step, step, sums[at]);
+            for turn in 0..comptime![STAGED / size] {
+                let at = turn * TILE + UNIT_POS as usize;
+                stage[at] = coordinates[first + min(at, axes * parts - 1)];
             }
+            sync_cube();
+            for axis in 0..axes {
+                add_axis::<F, N>(&mut sums, askers[own + (from + axis) * TILE], &stage, axis * parts);
+            }
+        }
+    } else {
+        for axis in 0..dimensions {
+            add_axis::<F, N>(&mut sums, askers[own + axis * TILE], coordinates, (tile * dimensions + axis) * parts);
         }
     }
     sums
 }
 
-/// The lanes of `sums` up to `limit`, as bits. Their values go to shared memory, as `near[lane, unit]`, so that a unit
+/// The most turns of the loops in [`distances_to`], each loop's last test included.
+#[cube]
+pub(crate) fn turns_for_distances(dimensions: usize) -> usize {
+    dimensions + 2 * (dimensions / STAGED) + 3
+}
+
+/// The lanes of `sums` up to `limit`, as bits. The values go to shared memory, as `near[lane, unit]`, so that a unit
 /// can loop over just those: registers cannot be indexed at run time.
 #[cube]
 pub(crate) fn lanes_within<F: Float>(sums: &Array<F>, limit: F, near: &mut [F], #[comptime] units: usize) -> u32 {
     let mut lanes = 0u32;
     #[unroll]
     for lane in 0..TILE {
-        if sums[lane] <= limit {
-            near[lane * units + UNIT_POS as usize] = sums[lane];
-            lanes |= comptime![1u32 << lane];
-        }
+        let sum = sums[lane];
+        near[comptime![lane * units] + UNIT_POS as usize] = sum;
+        lanes |= u32::cast_from(sum <= limit) << comptime![lane as u32];
     }
     lanes
 }

@@ -10,7 +10,7 @@ use spikecube_core::{
 use super::{
     cursor::{
         BUDGET, FAR, any_unit, distances_to, first_coordinate, gap_to, lanes_within, node_at, past, route_of, tile_at,
-        unfinished_at,
+        turns_for_distances, unfinished_at,
     },
     forest::{Forest, walk_in_passes},
     tree::{NONE, TILE},
@@ -130,7 +130,7 @@ fn knn_search<F: Float, N: Size>(
                 cursor -= 1;
             } else {
                 let tile = tile_at(&route, cursor);
-                let sums = distances_to::<F, N>(coordinates, tile, askers, own, dimensions);
+                let sums = distances_to::<F, N>(coordinates, tile, askers, own, dimensions, units);
                 let mut lanes = lanes_within::<F>(&sums, limit, &mut near, units);
                 while lanes != 0 {
                     let lane = lanes.trailing_zeros() as usize;
@@ -181,7 +181,7 @@ pub(crate) fn nearest<S: Wide>(
     let grid = queue.elementwise(entries);
     launch!(queue, knn_empty_heaps, grid, index, &mut squared, &mut found, slots, routes, from, k, entries, float)?;
 
-    let tile_cost = dimensions + 2 + TILE * (k.ilog2() as usize + 2);
+    let tile_cost = turns_for_distances(dimensions) + 1 + TILE * (k.ilog2() as usize + 2);
     // SAFETY: every index comes from the trees' shapes, and a tile is read only if its node is not empty.
     walk_in_passes(queue, device, tiles, |grid, part, unfinished, pass| unsafe {
         launch!(

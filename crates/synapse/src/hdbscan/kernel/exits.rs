@@ -11,7 +11,7 @@ use super::{BOUND, COMPONENT, CORE, CURSOR, FLOOR, LIMIT, NODES, PARENT, State, 
 use crate::knn::{
     cursor::{
         BUDGET, FAR, any_unit, distances_to, first_coordinate, gap_to, lanes_within, node_at, past, route_of, tile_at,
-        unfinished_at,
+        turns_for_distances, unfinished_at,
     },
     forest::{Forest, walk_in_passes},
     kernel::Heaps,
@@ -192,7 +192,7 @@ fn hdbscan_search_exits<F: Float, N: Size>(
                 cursor -= 1;
             } else {
                 let tile = tile_at(&route, cursor);
-                let sums = distances_to::<F, N>(coordinates, tile, askers, own, dimensions);
+                let sums = distances_to::<F, N>(coordinates, tile, askers, own, dimensions, units);
                 let mut lanes = lanes_within::<F>(&sums, select(gains, limit, F::new(-1.0f32)), &mut near, units);
                 let before = limit;
                 while lanes != 0 {
@@ -211,7 +211,7 @@ fn hdbscan_search_exits<F: Float, N: Size>(
                 if limit < before {
                     lower_bound::<F>(minima, bound, limit);
                 }
-                spent += dimensions + TILE + 2;
+                spent += turns_for_distances(dimensions) + TILE + 1;
                 cursor = past(cursor);
             }
             spent += dimensions + 2;
