@@ -1,3 +1,62 @@
-//! The `spikecube` command.
+//! The `spikecube` command: arguments, progress and messages.
 
-fn main() {}
+mod args;
+mod cluster;
+mod console;
+mod demo;
+mod device;
+mod failure;
+mod info;
+mod progress;
+mod sort;
+mod validate;
+
+use std::{ffi::c_int, panic::catch_unwind};
+
+use clap::{CommandFactory, Parser};
+
+use crate::{
+    args::Command,
+    console::{print, say},
+    failure::{Failure, Result},
+};
+
+fn run(command: Command) -> Result<()> {
+    match command {
+        Command::Demo(args) => demo::run(&args),
+        Command::Devices => device::list(),
+        Command::Info(args) => info::run(&args),
+        Command::Sort(args) => sort::run(&args),
+        Command::Validate(args) => validate::run(&args),
+        Command::Cluster(args) => cluster::run(&args),
+        Command::Report { folder } => {
+            say(format!("wrote {}", spikecube_report::write(folder)?.display()));
+            Ok(())
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "spikecube", &mut script);
+            print(String::from_utf8_lossy(&script).trim_end())
+        }
+    }
+}
+
+/// Ends the process without the drivers' exit handlers. They free what the system is about to take back anyway, and
+/// may crash beside a thread that is still opening a device.
+fn exit(status: c_int) -> ! {
+    unsafe extern "C" {
+        safe fn _exit(status: c_int) -> !;
+    }
+    _exit(status)
+}
+
+fn main() {
+    let command = Command::parse();
+    // CubeCL panics on some faults of a driver. The panic's own message has been printed by then.
+    let unexpected = "stopped by the fault above: if it is the device's, try again, or with --device host";
+    let Err(failure) = catch_unwind(|| run(command)).unwrap_or_else(|_| Err(Failure::other(unexpected))) else {
+        exit(0)
+    };
+    say(format!("error: {}", failure.message));
+    exit(if failure.is_bad_input { 2 } else { 1 })
+}

@@ -1,0 +1,58 @@
+//! Showing how far a sort is, and stopping it at Ctrl-C.
+
+use std::{
+    cell::RefCell,
+    sync::atomic::{AtomicBool, Ordering},
+};
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use spikecube_sorter::Observer;
+
+use crate::{Failure, Result, console::say, exit};
+
+static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+
+/// A bar on a terminal; elsewhere, one line for each stage.
+struct Progress {
+    bar: ProgressBar,
+    named: RefCell<Vec<String>>,
+}
+
+impl Observer for Progress {
+    fn progress(&self, stage: &str, done: usize, total: usize) {
+        let mut named = self.named.borrow_mut();
+        if !self.bar.is_hidden() {
+            self.bar.update(|state| {
+                state.set_len(total as u64);
+                state.set_pos(done as u64);
+            });
+            self.bar.set_message(stage.to_owned());
+        } else if !named.iter().any(|name| name == stage) {
+            say(format!("{:7.1} s  {stage}", self.bar.elapsed().as_secs_f64()));
+            named.push(stage.to_owned());
+        }
+    }
+
+    fn should_stop(&self) -> bool {
+        INTERRUPTED.load(Ordering::Relaxed)
+    }
+}
+
+/// Runs `work` with progress. Ctrl-C ends it at its next step, with the message `stopped`; a second one, at once.
+pub fn watch<T>(stopped: &'static str, work: impl FnOnce(&dyn Observer) -> spikecube_sorter::Result<T>) -> Result<T> {
+    let on_interrupt = move || {
+        if INTERRUPTED.swap(true, Ordering::Relaxed) {
+            say(format!("\nerror: {stopped}"));
+            exit(1);
+        }
+    };
+    // Without the handler Ctrl-C kills the process, which loses nothing either.
+    let _ = ctrlc::set_handler(on_interrupt);
+    let style = ProgressStyle::with_template("{elapsed_precise} {msg:12} {wide_bar} {percent:>3}%");
+    let bar = ProgressBar::new(1).with_style(style.expect("the template is valid"));
+    let progress = Progress { bar: bar.with_finish(ProgressFinish::AndClear), named: RefCell::default() };
+    work(&progress).map_err(|error| match error {
+        spikecube_sorter::Error::Interrupted => Failure::other(stopped),
+        other => other.into(),
+    })
+}
