@@ -12,7 +12,7 @@ use super::tree::{NONE, TILE, Tree};
 
 /// The words of a route: its tree's first tile, first node and depth, the tile to start from, and its askers.
 pub(crate) const ROUTE: usize = 5;
-/// The tiles of askers that walk in one launch: about twice what a large GPU runs at once, and a second of a small one's.
+/// The tiles of askers that walk in one launch: enough to fill a large GPU, and not too long for a small one.
 const TILES_A_LAUNCH: usize = 8192;
 
 /// Trees with their tiles, slots and nodes numbered in one run each, and a route for each tile of askers.

@@ -1,5 +1,7 @@
 //! The nearest neighbours on a device: each asker keeps a heap in device memory, the farthest on top.
 
+#![allow(clippy::manual_is_multiple_of, reason = "kernels have no such method")]
+
 use std::ops::Range;
 
 use spikecube_core::{

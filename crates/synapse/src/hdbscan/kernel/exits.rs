@@ -2,6 +2,9 @@
 //!
 //! Among one point's edges of equal weight, (lower row, higher row) orders as the row at the far end does.
 
+#![allow(clippy::manual_is_multiple_of, reason = "kernels have no such method")]
+#![allow(clippy::collapsible_if, reason = "the outer test guards a read in the inner")]
+
 use spikecube_core::{
     Result, Wide,
     interop::{cubecl, cubecl::prelude::*, elem, launch},
@@ -47,7 +50,7 @@ fn hdbscan_open_round(words: &mut [u32], minima: &mut [u32], slots: usize, plane
     }
 }
 
-/// One unit adds one tile to the minima of every node above it. A node is in one component if its least is its greatest.
+/// One unit adds one tile to the minima of every node above it. Equal least and greatest mean one component.
 #[cube(launch)]
 fn hdbscan_mark_nodes<F: Float>(
     index: &[u32],
@@ -126,7 +129,7 @@ fn hdbscan_consult_lists<F: Float>(
                 lower_bound::<F>(minima, BOUND * slots + own as usize, limit);
             }
             if k > 0 {
-                // A point that is not listed lies at `reach` or beyond, so only a strictly lighter edge rules out a tie.
+                // A point that is not listed lies at `reach` or beyond, so only a lighter edge rules out a tie.
                 let reach = squared[heap];
                 floor = max(floor, min(limit, reach));
                 limit = select(limit < reach, F::new(-1.0f32), limit);
