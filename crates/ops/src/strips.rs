@@ -31,3 +31,10 @@ pub(crate) fn for_each_strip<T: Send, Scratch: Default>(
         }
     });
 }
+
+/// Put in a loop whose body works on arrays of lanes, it leaves those as the vectors. Otherwise LLVM may vectorise the
+/// loop itself and gather each lane, which is several times slower.
+#[inline(always)]
+pub(crate) fn keep_lanes() {
+    std::hint::black_box(());
+}

@@ -1,11 +1,17 @@
+//! A transposition in two steps: frames are interleaved eight at a time, which the compiler does with shuffles, and
+//! then each channel's runs of eight are strung together.
+
+use std::array::from_fn;
+
 use multiversion::multiversion;
 use spikecube_core::Real;
 
 use super::Raw;
-use crate::strips::for_each_strip;
+use crate::strips::{for_each_strip, keep_lanes};
 
-/// The frames turned at once: the cache lines that hold one column of them stay in the first cache.
-const SPAN: usize = 256;
+const RUN: usize = 8;
+/// The frames turned at once.
+const SPAN: usize = 32 * RUN;
 
 pub(super) fn ingest<T: Raw, F: Real>(
     frames: &[T],
@@ -14,20 +20,41 @@ pub(super) fn ingest<T: Raw, F: Real>(
     scales: &[F::Sum],
     traces: &mut [F],
 ) {
-    for_each_strip(traces, samples, SPAN, |(), first, rows| {
-        turn(&frames[first * stored..][..rows[0].len() * stored], stored, columns, scales, rows);
+    for_each_strip(traces, samples, SPAN, |runs, first, rows| {
+        turn(&frames[first * stored..][..rows[0].len() * stored], stored, columns, scales, runs, rows);
     });
 }
 
+/// `runs` is scratch, `[group of frames, column]`.
 #[multiversion(targets("x86_64+avx2+fma"))]
-fn turn<T: Raw, F: Real>(frames: &[T], stored: usize, columns: &[u32], scales: &[F::Sum], rows: &mut [&mut [F]]) {
-    let mut raw = [T::default(); SPAN];
-    for ((row, &column), scale) in rows.iter_mut().zip(columns).zip(scales.chunks_exact(2)) {
-        for (raw, frame) in raw.iter_mut().zip(frames.chunks_exact(stored)) {
-            *raw = frame[column as usize];
+fn turn<T: Raw, F: Real>(
+    frames: &[T],
+    stored: usize,
+    columns: &[u32],
+    scales: &[F::Sum],
+    runs: &mut Vec<[T; RUN]>,
+    rows: &mut [&mut [F]],
+) {
+    runs.resize(frames.len() / (RUN * stored) * stored, [T::default(); RUN]);
+    for (runs, group) in runs.chunks_exact_mut(stored).zip(frames.chunks_exact(RUN * stored)) {
+        let group: [&[T]; RUN] = from_fn(|frame| &group[frame * stored..][..stored]);
+        for column in 0..stored {
+            for frame in 0..RUN {
+                runs[column][frame] = group[frame][column];
+            }
         }
-        for (sample, raw) in row.iter_mut().zip(&raw) {
-            *sample = F::narrow((raw.value::<F::Sum>() - scale[0]) * scale[1]);
+    }
+    for ((row, &column), scale) in rows.iter_mut().zip(columns).zip(scales.chunks_exact(2)) {
+        let (column, offset, gain) = (column as usize, scale[0], scale[1]);
+        let convert = |raw: T| F::narrow((raw.value::<F::Sum>() - offset) * gain);
+        let (whole, rest) = row.as_chunks_mut::<RUN>();
+        for (group, samples) in whole.iter_mut().enumerate() {
+            let run = runs[group * stored + column];
+            *samples = from_fn(|frame| convert(run[frame]));
+            keep_lanes();
+        }
+        for (time, sample) in (whole.len() * RUN..).zip(rest) {
+            *sample = convert(frames[time * stored + column]);
         }
     }
 }

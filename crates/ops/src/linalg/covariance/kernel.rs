@@ -16,8 +16,8 @@ const SIDE: usize = 8;
 const LANES: usize = 32;
 /// The samples of one unit.
 const RUN: usize = 256;
-/// The most partial sums of one launch.
-const MOST_PARTIALS: usize = 1 << 24;
+/// The most memory for the partial sums of one launch.
+const PARTIAL_BYTES: usize = 64 << 20;
 
 /// The first row and column of block `block`. Band `b` of the triangle has `b + 1` blocks, so it is paired with band
 /// `bands - 1 - b` to make rows of one length. With an odd number of bands the middle one comes last, and once.
@@ -128,8 +128,7 @@ pub(super) fn add<F: Real>(
     let (device, [channels, samples], sum) = (traces.device(), traces.shape(), elem::<F::Sum>());
     let merge = Buffer::from_slice(device, [2], &[merge.share, merge.weight].map(F::Sum::of))?;
     let (bands, parts) = (channels.div_ceil(SIDE), range.len().div_ceil(LANES * RUN) * LANES);
-    let (all, batch) =
-        (bands * (bands + 1) / 2, (MOST_PARTIALS / size_of::<F::Sum>() * 4 / (SIDE * SIDE * parts)).max(1));
+    let (all, batch) = (bands * (bands + 1) / 2, (PARTIAL_BYTES / (size_of::<F::Sum>() * SIDE * SIDE * parts)).max(1));
     for first in (0..all).step_by(batch) {
         let blocks = batch.min(all - first);
         let mut partial = Buffer::<F::Sum, 2>::empty(device, [blocks * SIDE * SIDE, parts])?;

@@ -34,7 +34,7 @@ fn extremes<F: Float, S: Float>(
     block: usize,
 ) -> (S, S) {
     let low = if ground { sign * S::cast_from(traces[block]) } else { pyramid[2 * (offset + block)] };
-let high = if ground { low } else { pyramid[2 * (offset + block) + 1] };
+    let high = if ground { low } else { pyramid[2 * (offset + block) + 1] };
     (low, high)
 }
 

@@ -3,11 +3,11 @@ use spikecube_core::{Real, Wide};
 
 use crate::strips::for_each_strip;
 
-/// The rows of a block. With `LANES` samples each, their sums fill half of AVX2's registers.
-pub(super) const HEIGHT: usize = 4;
+/// The rows of a block. With `LANES` samples each, their sums fill 12 of AVX2's 16 registers.
+pub(super) const HEIGHT: usize = 6;
 const LANES: usize = 16;
-/// The samples of a strip: with 48 inputs to a block, they stay in the first cache for the next block.
-const SPAN: usize = 128;
+/// The samples of a strip, which is packed to stay in the caches from one block to the next.
+const SPAN: usize = 256;
 /// The vectors of a channel in the packed strip. One more than needed spreads the channels over the cache's sets.
 const PITCH: usize = SPAN / LANES + 1;
 

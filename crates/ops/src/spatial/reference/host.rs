@@ -1,5 +1,5 @@
-//! Many samples at once, one in each lane of a vector. The median is built bit by bit, by counting the votes below a
-//! guess; 16 bits of each vote are compared at a time, which puts twice as many in a vector.
+//! Many samples at once, one in each lane of a vector. Few votes are sorted. The median of more is built bit by bit, by
+//! counting the votes below a guess; 16 bits of each vote are compared at a time, which fills vectors best.
 
 use std::array::from_fn;
 
@@ -8,11 +8,17 @@ use num_traits::Float;
 use spikecube_core::{Real, Wide};
 
 use super::{Centre, Group};
-use crate::{order::host::Key, strips::for_each_strip};
+use crate::{
+    order::host::Key,
+    strips::{for_each_strip, keep_lanes},
+};
 
 const LANES: usize = 32;
 /// The samples of a channel that are read in one go.
 const SPAN: usize = 8 * LANES;
+
+/// Up to this many votes are sorted outright.
+const FEW: usize = 64;
 
 pub(super) fn subtract<F: Real>(traces: &mut [F], samples: usize, groups: &[Group], centre: Centre) {
     match size_of::<F::Sum>() {
@@ -42,12 +48,22 @@ fn strip<F: Real, K: Key>(scratch: &mut Scratch<K>, rows: &mut [&mut [F]], group
                 reference.iter_mut().zip(&*rows[voter as usize]).for_each(|(sum, value)| *sum += value.widen());
             }
             reference.iter_mut().for_each(|sum| *sum /= F::Sum::of(votes as f64));
+        } else if votes <= FEW {
+            scratch.keys.resize(scratch.keys.len().max(votes * SPAN / LANES), [K::zero(); LANES]);
+            let keys: &mut [[K; SPAN]] = &mut scratch.keys.as_flattened_mut().as_chunks_mut().0[..votes];
+            for (keys, &voter) in keys.iter_mut().zip(voters) {
+                <[K]>::iter_mut(keys)
+                    .zip(&*rows[voter as usize])
+                    .for_each(|(key, value)| *key = K::encode(value.widen()));
+            }
+            medians_by_sorting(keys, &mut reference);
         } else {
             scratch.keys.resize(scratch.keys.len().max(votes * SPAN / LANES), [K::zero(); LANES]);
             scratch.digits.resize(scratch.digits.len().max(votes), Digits::default());
             for (at, &voter) in voters.iter().enumerate() {
                 let (whole, rest) = rows[voter as usize].as_chunks::<LANES>();
                 for (stretch, values) in whole.iter().enumerate() {
+                    keep_lanes();
                     scratch.keys[stretch * votes + at] = from_fn(|lane| K::encode(values[lane].widen()));
                 }
                 for (lane, value) in rest.iter().enumerate() {
@@ -67,6 +83,35 @@ fn strip<F: Real, K: Key>(scratch: &mut Scratch<K>, rows: &mut [&mut [F]], group
     }
 }
 
+/// Sorts each sample's votes with Batcher's merge exchange (Knuth, algorithm 5.2.2M).
+#[inline(always)]
+fn medians_by_sorting<S: Wide, K: Key>(keys: &mut [[K; SPAN]], medians: &mut [S; SPAN]) {
+    let votes = keys.len();
+    let halvings = |from: usize| std::iter::successors(Some(from), |bit| Some(bit / 2)).take_while(|&bit| bit > 0);
+    let top = votes.next_power_of_two() / 2;
+    for bit in halvings(top) {
+        let merges = halvings(top).take_while(|&span| span > bit).map(|span| (span - bit, bit));
+        for (gap, side) in [(bit, 0)].into_iter().chain(merges) {
+            for at in (0..votes - gap).filter(|at| at & bit == side) {
+                let (before, after) = keys.split_at_mut(at + gap);
+                for (low, high) in before[at].iter_mut().zip(&mut after[0]) {
+                    (*low, *high) = ((*low).min(*high), (*low).max(*high));
+                }
+            }
+        }
+    }
+    let [first, lower, upper, last] = [0, (votes - 1) / 2, votes / 2, votes - 1].map(|rank| &keys[rank]);
+    for time in 0..SPAN {
+        let nan = first[time].decode::<S>().is_nan() | last[time].decode::<S>().is_nan();
+        medians[time] = if nan { Float::nan() } else { midpoint(lower[time], upper[time]) };
+    }
+}
+
+#[inline(always)]
+fn midpoint<S: Wide, K: Key>(lower: K, upper: K) -> S {
+    if lower == upper { upper.decode() } else { lower.decode::<S>() * S::of(0.5) + upper.decode::<S>() * S::of(0.5) }
+}
+
 /// For each lane, the largest key with at most half of the votes below it, or any key with exactly half; and how many
 /// votes are below it.
 #[inline(always)]
@@ -77,6 +122,7 @@ fn split<K: Key>(keys: &[[K; LANES]], digits: &mut [Digits]) -> ([K; LANES], [i1
     for shift in (0..K::BITS / 16).rev().map(|digit| 16 * digit) {
         // A key that differs from the pivot in a higher digit takes the smallest or the largest digit.
         for (digits, keys) in digits.iter_mut().zip(keys) {
+            keep_lanes();
             for lane in 0..LANES {
                 let digit: u16 = ((keys[lane].max(pivots[lane]) - pivots[lane]) >> shift).min(largest).as_();
                 digits.0[lane] = digit as i16 ^ i16::MIN;
@@ -87,6 +133,7 @@ fn split<K: Key>(keys: &[[K; LANES]], digits: &mut [Digits]) -> ([K; LANES], [i1
             let guesses: [i16; LANES] = from_fn(|lane| found[lane] ^ (1 << bit));
             let mut counts = [0i16; LANES];
             for digits in &*digits {
+                keep_lanes();
                 for lane in 0..LANES {
                     counts[lane] += i16::from(digits.0[lane] < guesses[lane]);
                 }
@@ -120,6 +167,7 @@ fn medians<S: Wide, K: Key>(keys: &[[K; LANES]], digits: &mut [Digits]) -> [S; L
         let (mut nearest, mut farthest, mut nan) = ([K::max_value(); 8], [K::zero(); 8], [K::zero(); 8]);
         let (lowest, highest) = (K::encode(S::neg_infinity()), K::encode(S::infinity()));
         for keys in keys {
+            keep_lanes();
             for lane in 0..8 {
                 let distance = keys[first + lane].wrapping_sub(&pivots[first + lane]);
                 nearest[lane] = nearest[lane].min(distance);
@@ -128,10 +176,9 @@ fn medians<S: Wide, K: Key>(keys: &[[K; LANES]], digits: &mut [Digits]) -> [S; L
             }
         }
         for lane in 0..8 {
-            let [upper, lower] =
-                [nearest, farthest].map(|key| key[lane].wrapping_add(&pivots[first + lane]).decode::<S>());
+            let [upper, lower] = [nearest, farthest].map(|key| key[lane].wrapping_add(&pivots[first + lane]));
             let between = below[first + lane] as usize * 2 == votes;
-            let median = if between { lower * S::of(0.5) + upper * S::of(0.5) } else { upper };
+            let median = midpoint(if between { lower } else { upper }, upper);
             medians[first + lane] = if nan[lane] > highest - lowest { Float::nan() } else { median };
         }
     }

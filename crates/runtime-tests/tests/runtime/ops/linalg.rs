@@ -4,13 +4,16 @@ use proptest::prelude::*;
 use spikecube_core::{Buffer, Device, Real};
 use spikecube_ops::linalg::{Covariance, Pca, projection};
 use spikecube_runtime_tests::{
-    Outcome, Suite, assert_close, download, for_devices, for_floats, integers, numbers, property, rounding, upload,
+    Outcome, Suite, assert_close, download, for_devices, for_floats, for_host, integers, numbers, property, rounding,
+    upload,
 };
 
 use super::stats::{fixture, fixture_traces};
 
 pub fn register(suite: &mut Suite) {
     for_floats!(suite, covariance_by_chunk, projects_about_a_mean);
+    for_devices!(suite, covariance_of_many_channels);
+    for_host!(suite, covariance_of_a_long_step);
     for_devices!(
         suite,
         covariance_with_nan,
@@ -43,6 +46,23 @@ fn covariance_by_chunk<F: Real>(device: &Device) -> Outcome {
         assert_close(&covariance.matrix()?, &plain_covariance(&values, samples), rounding::<F::Sum>(3, 1000.0));
         Ok(())
     })
+}
+
+/// More blocks than one launch takes.
+fn covariance_of_many_channels(device: &Device) -> Outcome {
+    let (values, mut covariance) = (integers(2, 1030 * 2, -9..=9), Covariance::<f32>::new(device, 1030)?);
+    covariance.add(&upload(device, [1030, 2], &values)?, 0..2)?;
+    assert_close(&covariance.matrix()?, &plain_covariance(&values, 2), 0.0);
+    Ok(())
+}
+
+/// More samples than one piece, and all the variance lies between the pieces.
+fn covariance_of_a_long_step(device: &Device) -> Outcome {
+    let (mut traces, mut covariance) = (Buffer::<f32, 2>::zeros(device, [1, 5 << 22])?, Covariance::new(device, 1)?);
+    traces.as_host_mut()?[4 << 22..].fill(5.0);
+    covariance.add(&traces, 0..5 << 22)?;
+    assert_eq!((covariance.mean()?, covariance.matrix()?), (vec![1.0], vec![4.0]));
+    Ok(())
 }
 
 fn covariance_with_nan(device: &Device) -> Outcome {

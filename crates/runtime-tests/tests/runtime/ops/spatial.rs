@@ -14,6 +14,7 @@ pub fn register(suite: &mut Suite) {
     for_floats!(suite, references_by_group, matrix_matches_plain_sums);
     for_devices!(suite, median_of_large_groups, reference_with_nan, matrix_with_nan, refuses_bad_operators);
     for_devices!(suite, match_numpy_and_scipy);
+    for_host!(suite, median_of_every_small_size);
     for_host!(suite, whitening_is_bounded, laplacian_cancels_a_slope, refuses_bad_whitening);
 }
 
@@ -60,6 +61,17 @@ fn references_by_group<F: Real>(device: &Device) -> Outcome {
             &plain_reference(&values, &groups, &masked, plain_average),
             rounding::<F>(8, 8.0),
         );
+    }
+    Ok(())
+}
+
+/// The host sorts small groups, with another network for each size.
+fn median_of_every_small_size(device: &Device) -> Outcome {
+    for channels in 1..=66 {
+        let (values, groups) = (integers(channels as u64, channels * 40, -99..=99), vec![0; channels]);
+        let mut traces = upload::<f32, 2>(device, [channels, 40], &values)?;
+        CommonReference::median(device, &groups, &[])?.apply(&mut traces)?;
+        assert_close(&download(&traces)?, &plain_reference(&values, &groups, &[], plain_median), 0.0);
     }
     Ok(())
 }

@@ -12,7 +12,7 @@ pub fn register(suite: &mut Suite) {
     for_floats!(suite, order_statistics_match_a_sort, moments_match_plain_sums, nan_stays_on_its_channel);
     for_devices!(suite, median_of_a_periodic_trace, quantiles_of_many_channels, refuses_bad_statistics);
     for_floats!(suite, histograms_follow_their_edges, correlations_match_plain_sums);
-    for_devices!(suite, match_numpy_and_scipy);
+    for_devices!(suite, correlations_of_many_pairs, match_numpy_and_scipy);
 }
 
 /// One part of the values from SciPy, NumPy and scikit-learn.
@@ -141,6 +141,19 @@ fn correlations_match_plain_sums<F: Real>(device: &Device) -> Outcome {
         assert_close(&download(&cross_correlation(&traces, pairs, max_lag)?)?, &expected, 0.0);
         Ok(())
     })
+}
+
+/// More of them than one launch takes.
+fn correlations_of_many_pairs(device: &Device) -> Outcome {
+    let values = integers(6, 129, -9..=9);
+    let pairs: Vec<_> = (0..129 * 129).map(|at| (at / 129, at % 129)).collect();
+    let expected: Vec<_> = pairs.iter().map(|&(a, b)| values[a] * values[b]).collect();
+    assert_close(
+        &download(&cross_correlation(&upload::<f32, 2>(device, [129, 1], &values)?, &pairs, 0)?)?,
+        &expected,
+        0.0,
+    );
+    Ok(())
 }
 
 fn match_numpy_and_scipy(device: &Device) -> Outcome {
