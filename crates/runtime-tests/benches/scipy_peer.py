@@ -3,8 +3,8 @@
     python scipy_peer.py [--channels 384] [--samples 1800000] [--only REGEX]
 
 One JSON line per operation, with the median wall time of calls on float32 noise. Each operation is split over as many
-threads as this process has cores; the calls timed release the GIL. The numbers of events and spikes are those of a
-minute, scaled to the samples.
+threads as this process has cores; NumPy and SciPy release the GIL inside their loops. The numbers of events and spikes
+are those of a minute, scaled to the samples.
 """
 
 import argparse

@@ -85,8 +85,8 @@ fn covariance_merge<S: Float>(
     sums: &[S],
     centres: &[S],
     mean: &[S],
-    merge: &[S],
     scatter: &mut [S],
+    weight: InputScalar,
     channels: usize,
     first_block: usize,
     blocks: usize,
@@ -96,7 +96,7 @@ fn covariance_merge<S: Float>(
         let (top, left) = corner(first_block + ABSOLUTE_POS / (SIDE * SIDE), channels);
         let (row, column) = (top + ABSOLUTE_POS / SIDE % SIDE, left + ABSOLUTE_POS % SIDE);
         if row < channels && column <= row {
-            let between = merge[1] * (centres[row] - mean[row]) * (centres[column] - mean[column]);
+            let between = weight.get::<S>() * (centres[row] - mean[row]) * (centres[column] - mean[column]);
             scatter[row * channels + column] += sums[ABSOLUTE_POS] + between;
         }
     }
@@ -106,14 +106,14 @@ fn covariance_merge<S: Float>(
 #[cube(launch)]
 fn covariance_move_mean<S: Float>(
     centres: &[S],
-    merge: &[S],
     mean: &mut [S],
+    share: InputScalar,
     channels: usize,
     #[define(S)] _type: ElemType,
 ) {
     if ABSOLUTE_POS < channels {
         let step = centres[ABSOLUTE_POS] - mean[ABSOLUTE_POS];
-        mean[ABSOLUTE_POS] += merge[0] * step;
+        mean[ABSOLUTE_POS] += share.get::<S>() * step;
     }
 }
 
@@ -126,7 +126,7 @@ pub(super) fn add<F: Real>(
     Covariance { mean, scatter, .. }: &mut Covariance<F>,
 ) -> Result<()> {
     let (device, [channels, samples], sum) = (traces.device(), traces.shape(), elem::<F::Sum>());
-    let merge = Buffer::from_slice(device, [2], &[merge.share, merge.weight].map(F::Sum::of))?;
+    let (share, weight) = (InputScalar::new(merge.share, sum), || InputScalar::new(merge.weight, sum));
     let (bands, parts) = (channels.div_ceil(SIDE), range.len().div_ceil(LANES * RUN) * LANES);
     let (all, batch) = (bands * (bands + 1) / 2, (PARTIAL_BYTES / (size_of::<F::Sum>() * SIDE * SIDE * parts)).max(1));
     for first in (0..all).step_by(batch) {
@@ -148,13 +148,13 @@ pub(super) fn add<F: Real>(
             &sums,
             centres,
             &*mean,
-            &merge,
             &mut *scatter,
+            weight(),
             channels,
             first,
             blocks,
             sum
         )?;
     }
-    launch!(queue, covariance_move_mean, queue.elementwise(channels), centres, &merge, mean, channels, sum)
+    launch!(queue, covariance_move_mean, queue.elementwise(channels), centres, mean, share, channels, sum)
 }

@@ -30,7 +30,8 @@ fn tile_start(tile: usize, per_channel: usize, samples: usize, start: usize) -> 
 /// One cube finds the peaks of one tile. `vectors` and `traces` are the same buffer.
 ///
 /// It writes the tile's number of peaks to `counts`, and a note for each word that has any, in any order: the word's
-/// bits, then its index plus `WORDS` times the tile's peaks before it. `noted` gets the number of notes.
+/// bits, then its index plus `WORDS` times the tile's peaks before it. `noted` gets the number of notes, for
+/// which each tile has `room`.
 #[cube(launch_unchecked)]
 fn peaks_count<F: Float, S: Float, N: Size>(
     vectors: &[Vector<F, N>],
@@ -44,6 +45,7 @@ fn peaks_count<F: Float, S: Float, N: Size>(
     samples: usize,
     start: usize,
     end: usize,
+    room: usize,
     #[comptime] polarity: Polarity,
     #[define(F, S)] _types: [ElemType; 2],
 ) {
@@ -108,7 +110,7 @@ fn peaks_count<F: Float, S: Float, N: Size>(
                 before += shared[other].load().count_ones();
             }
             shared[WORDS + WORDS / GROUP].fetch_add(bits.count_ones());
-            let note = tile * WORDS + shared[WORDS + WORDS / GROUP + 1].fetch_add(1u32) as usize;
+            let note = tile * room + shared[WORDS + WORDS / GROUP + 1].fetch_add(1u32) as usize;
             notes[2 * note] = bits;
             notes[2 * note + 1] = before * WORDS as u32 + word as u32;
         }
@@ -134,13 +136,14 @@ fn peaks_write<F: Float>(
     per_channel: usize,
     samples: usize,
     start: usize,
+    room: usize,
     capacity: usize,
     #[define(F)] _type: ElemType,
 ) {
     let tile = ABSOLUTE_POS / WRITERS;
     if tile < tiles {
         let (channel, first) = (tile / per_channel, tile_start(tile, per_channel, samples, start));
-        for note in range_stepped(tile * WORDS + ABSOLUTE_POS % WRITERS, tile * WORDS + noted[tile] as usize, WRITERS) {
+        for note in range_stepped(tile * room + ABSOLUTE_POS % WRITERS, tile * room + noted[tile] as usize, WRITERS) {
             let mut bits = notes[2 * note];
             let (word, before) = (notes[2 * note + 1] as usize % WORDS, notes[2 * note + 1] as usize / WORDS);
             let to = starts[tile] as usize + before;
@@ -175,16 +178,17 @@ pub(super) fn find<F: Real>(
     list: &mut List<F>,
 ) -> Result<()> {
     let (device, [channels, samples], capacity) = (traces.device(), traces.shape(), list.samples.len());
-    let per_channel = (end - start + ALIGN - 1).div_ceil(TILE);
+    let longest = end - start + ALIGN - 1;
+    let (per_channel, room) = (longest.div_ceil(TILE), longest.div_ceil(32).min(WORDS));
     let tiles = channels * per_channel;
     let mut counts = Buffer::<u32, 1>::empty(device, [tiles])?;
     let mut noted = Buffer::<u32, 1>::empty(device, [tiles])?;
-    let mut notes = Buffer::<u32, 3>::empty(device, [tiles, WORDS, 2])?;
+    let mut notes = Buffer::<u32, 3>::empty(device, [tiles, room, 2])?;
     // SAFETY: the range leaves out each channel's first and last sample; a buffer is padded to whole vectors.
     unsafe {
         launch!(
             unchecked queue, peaks_count, queue.tiles(tiles, WORDS), queue.vector_size::<F>(ALIGN), traces, traces,
-            heights, &mut counts, &mut noted, &mut notes, tiles, per_channel, samples, start, end, polarity,
+            heights, &mut counts, &mut noted, &mut notes, tiles, per_channel, samples, start, end, room, polarity,
             floats::<F>()
         )?;
     }
@@ -204,6 +208,7 @@ pub(super) fn find<F: Real>(
         per_channel,
         samples,
         start,
+        room,
         capacity,
         elem::<F>()
     )?;

@@ -1,7 +1,7 @@
 //! The least distance between peaks, without taking them one by one from the highest.
 //!
 //! A peak is kept just when it would be kept with nothing after it, and also with nothing before it. So there are two
-//! sweeps, the second on the mirrored list. A sweep finds, for each peak, the *last kept* one of the list cut off there:
+//! sweeps, the second on the mirrored list. A sweep finds, for each peak, the *last kept* one up to there:
 //! - if it is the highest within `distance` before it, that is itself;
 //! - else the highest one there, its *parent*, is not touched by what follows. Of the peaks at `distance` or more after
 //!   the parent's last kept one, which are all near each other, the highest is kept, if there is any.

@@ -41,7 +41,7 @@ fn select_by<F: Real, K: Key>(
 }
 
 fn quantile<F: Real, S: Wide, K: Key>(trace: &[F], value: impl Fn(F) -> S + Copy, rank: Rank, kept: &mut Vec<K>) -> S {
-    let upper = rank.lower + usize::from(rank.fraction > 0.0);
+    let upper = rank.upper();
     let everything = [K::zero(), K::max_value()];
     let mut bracket = everything;
     if trace.len() >= SHORTEST_SAMPLED {

@@ -1,6 +1,6 @@
 //! Radix selection. Each pass counts one digit of the keys that match the digits found so far, and picks the next.
 //!
-//! A job is one quantile of one channel. It follows two ranks, the one below the quantile and the one above, which
+//! Quantiles are found in turn. A job, one channel, follows two ranks: those below and above the quantile, which
 //! share a histogram until their digits part.
 
 use spikecube_core::{
@@ -42,8 +42,7 @@ fn quantile_count<F: Float, S: Float, K: Int>(
     state: &[u32],
     counts: &mut [Atomic<u32>],
     samples: usize,
-    quantiles: usize,
-    first_job: usize,
+    first_channel: usize,
     jobs: usize,
     pass: usize,
     shift: u32,
@@ -58,7 +57,7 @@ fn quantile_count<F: Float, S: Float, K: Int>(
     }
     sync_cube();
     let (job, first) = (CUBE_POS % jobs, CUBE_POS / jobs * SPAN);
-    let channel = (first_job + job) / quantiles;
+    let channel = first_channel + job;
     let (lower, upper) = (prefix::<K>(state, 2 * job * STATE, pass), prefix::<K>(state, (2 * job + 1) * STATE, pass));
     let (end, centre) = (min(first + SPAN, samples), centres[channel]);
     for time in range_stepped(first + unit, end, BURST * units) {
@@ -88,18 +87,21 @@ fn quantile_count<F: Float, S: Float, K: Int>(
     }
 }
 
-/// One cube finds the bins that hold one job's ranks, writes its `next` state and clears its histograms. At the last
-/// digit it writes the quantile. `ranks` is `[quantile, 2]`, and `factors` holds their weights and the scale.
-#[cube(launch)]
+/// One cube finds the bins that hold one job's ranks, writes its `next` state and clears its histograms; its
+/// count of NaNs only matters as zero or not. At the last digit it writes the quantile.
+/// Jobs' results lie `pitch` apart in `found`, from `first` on.
+#[cube(launch_unchecked)]
 fn quantile_pick<F: Float, S: Float, K: Int>(
-    ranks: &[u32],
-    factors: &[S],
     state: &[u32],
     next: &mut [u32],
     counts: &mut [u32],
     found: &mut [S],
-    quantiles: usize,
-    first_job: usize,
+    lower: u32,
+    upper: u32,
+    fraction: InputScalar,
+    scale: InputScalar,
+    first: usize,
+    pitch: usize,
     jobs: usize,
     pass: usize,
     shift: u32,
@@ -109,12 +111,11 @@ fn quantile_pick<F: Float, S: Float, K: Int>(
     let mut scratch = Shared::<[u32]>::new_slice(units);
     let mut keys = Shared::<[K]>::new_slice(2usize);
     let (job, real, run) = (min(CUBE_POS, jobs - 1), CUBE_POS < jobs, comptime![BINS / units]);
-    let quantile = (first_job + job) % quantiles;
     let own = job * COUNTS + UNIT_POS as usize * run;
     for side in 0..2usize {
         let at = (2 * job + side) * STATE;
         let key = prefix::<K>(state, at, pass);
-        let rank = select(pass == 0, ranks[2 * quantile + side], state[at + 2]);
+        let rank = select(pass == 0, select(side == 0, lower, upper), state[at + 2]);
         let bins = select(key == prefix::<K>(state, 2 * job * STATE, pass), own, own + BINS);
         let mut sum = 0u32;
         for bin in 0..run {
@@ -143,8 +144,9 @@ fn quantile_pick<F: Float, S: Float, K: Int>(
         }
         if shift == 0 && UNIT_POS == 0 {
             let low = from_key::<S, K>(select(counts[job * COUNTS + 2 * BINS] > 0, K::max_value(), keys[0]));
-            let between = low * factors[3 * quantile] + from_key::<S, K>(keys[1]) * factors[3 * quantile + 1];
-            found[first_job + job] = select(keys[0] == keys[1], low, between) * factors[3 * quantile + 2];
+            let fraction = fraction.get::<S>();
+            let between = low * (S::new(1.0f32) - fraction) + from_key::<S, K>(keys[1]) * fraction;
+            found[first + job * pitch] = select(keys[0] == keys[1], low, between) * scale.get::<S>();
         }
     }
 }
@@ -156,48 +158,36 @@ pub(super) fn select_ranks<F: Real>(
     ranks: &[Rank],
     found: &mut Buffer<F::Sum, 2>,
 ) -> Result<()> {
-    let (device, [channels, samples], quantiles) = (traces.device(), traces.shape(), ranks.len());
-    let pair = |rank: &Rank| [rank.lower as u32, rank.lower as u32 + u32::from(rank.fraction > 0.0)];
-    let factors = |rank: &Rank| [1.0 - rank.fraction, rank.fraction, rank.scale].map(F::Sum::of);
-    let factors = Buffer::from_slice(device, [quantiles, 3], &ranks.iter().flat_map(factors).collect::<Vec<_>>())?;
-    let ranks = Buffer::from_slice(device, [quantiles, 2], &ranks.iter().flat_map(pair).collect::<Vec<_>>())?;
+    let (device, [channels, samples], types) = (traces.device(), traces.shape(), keyed::<F>());
     let unused = Buffer::empty(device, [channels])?;
     let (centred, centres) = (u32::from(centres.is_some()), centres.unwrap_or(&unused));
-    for first_job in (0..found.len()).step_by(BATCH) {
-        let jobs = BATCH.min(found.len() - first_job);
+    let scalar = |value: f64| InputScalar::new(value, types[1]);
+    for top in (0..channels).step_by(BATCH) {
+        let jobs = BATCH.min(channels - top);
         let mut counts = Buffer::<u32, 2>::zeros(device, [jobs, COUNTS])?;
         let mut state = Buffer::<u32, 2>::empty(device, [2 * jobs, STATE])?;
         let mut next = Buffer::<u32, 2>::empty(device, state.shape())?;
-        for (pass, unknown) in (1..=8 * size_of::<F::Sum>()).rev().step_by(DIGIT_BITS).enumerate() {
-            let shift = unknown.saturating_sub(DIGIT_BITS) as u32;
-            let (width, grid) = (1 << (unknown as u32 - shift), queue.tiles(jobs * samples.div_ceil(SPAN), 256));
-            // SAFETY: jobs are within the channels, times are clamped, and a digit is counted only if below `BINS`.
-            unsafe {
-                launch!(
-                    unchecked queue, quantile_count, grid, traces, centres, &state, &mut counts, samples, quantiles,
-                    first_job, jobs, pass, shift, width, centred, keyed::<F>()
-                )?;
+        let (counting, picking) = (queue.tiles(jobs * samples.div_ceil(SPAN), 256), queue.tiles(jobs, 256));
+        for (column, rank) in ranks.iter().enumerate() {
+            for (pass, unknown) in (1..=8 * size_of::<F::Sum>() as u32).rev().step_by(DIGIT_BITS).enumerate() {
+                let shift = unknown.saturating_sub(DIGIT_BITS as u32);
+                // SAFETY: jobs are within the channels, times are clamped, and a digit is counted only below `BINS`.
+                unsafe {
+                    launch!(
+                        unchecked queue, quantile_count, counting, traces, centres, &state, &mut counts, samples, top,
+                        jobs, pass, shift, 1 << (unknown - shift), centred, types
+                    )?;
+                }
+                // SAFETY: each buffer has a place for each job, and `found` one for each channel and column.
+                unsafe {
+                    launch!(
+                        unchecked queue, quantile_pick, picking, &state, &mut next, &mut counts, &mut *found,
+                        rank.lower as u32, rank.upper() as u32, scalar(rank.fraction), scalar(rank.scale),
+                        top * ranks.len() + column, ranks.len(), jobs, pass, shift, picking.units(), types
+                    )?;
+                }
+                std::mem::swap(&mut state, &mut next);
             }
-            let grid = queue.tiles(jobs, 256);
-            launch!(
-                queue,
-                quantile_pick,
-                grid,
-                &ranks,
-                &factors,
-                &state,
-                &mut next,
-                &mut counts,
-                &mut *found,
-                quantiles,
-                first_job,
-                jobs,
-                pass,
-                shift,
-                grid.units(),
-                keyed::<F>()
-            )?;
-            std::mem::swap(&mut state, &mut next);
         }
     }
     Ok(())

@@ -18,6 +18,12 @@ struct Rank {
     scale: f64,
 }
 
+impl Rank {
+    fn upper(&self) -> usize {
+        self.lower + usize::from(self.fraction > 0.0)
+    }
+}
+
 /// Each channel's quantiles, `[channel, quantile]`, linear between ranks as NumPy's `quantile` is by default.
 ///
 /// Fails if there are no samples, or a quantile is not from 0 to 1.

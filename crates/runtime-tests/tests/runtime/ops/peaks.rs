@@ -32,7 +32,7 @@ fn plain(x: &[f64], height: f64, polarity: Polarity, range: Range<usize>) -> Vec
 }
 
 fn candidates_match_the_definition<F: Real>(device: &Device) -> Outcome {
-    let samples = prop_oneof![0..5usize, 8190..8200usize, 0..70_000usize];
+    let samples = prop_oneof![0..5usize, 30..100usize, 8190..8200usize, 0..70_000usize];
     let polarity = prop::sample::select(vec![Polarity::Positive, Polarity::Negative, Polarity::Both]);
     property(16, (0..5usize, samples, polarity, 0..6usize, 0..3usize), |(channels, samples, polarity, head, tail)| {
         let values = integers(samples as u64, channels * samples, -40..=40);

@@ -104,9 +104,9 @@ fn median_of_a_periodic_trace(device: &Device) -> Outcome {
 
 /// More of them than a device works on at a time.
 fn quantiles_of_many_channels(device: &Device) -> Outcome {
-    let (values, wanted) = (integers(3, 700 * 5, -99..=99), [0.25, 0.5, 0.75]);
-    let expected: Vec<_> = values.chunks(5).flat_map(|row| wanted.map(|q| plain_quantile(row, q))).collect();
-    assert_eq!(download(&quantiles(&upload::<f32, 2>(device, [700, 5], &values)?, &wanted)?)?, expected);
+    let (values, wanted) = (integers(3, 2050 * 4, -99..=99), [0.5]);
+    let expected: Vec<_> = values.chunks(4).flat_map(|row| wanted.map(|q| plain_quantile(row, q))).collect();
+    assert_eq!(download(&quantiles(&upload::<f32, 2>(device, [2050, 4], &values)?, &wanted)?)?, expected);
     Ok(())
 }
 
