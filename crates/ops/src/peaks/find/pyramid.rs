@@ -3,6 +3,8 @@
 //! Blocks ignore where channels end: a walk uses only those that lie wholly in its way. Level 0 is the traces times
 //! `sign`; the others follow each other in one buffer of (lowest, highest), where a NaN makes the highest NaN.
 
+#![allow(clippy::manual_is_multiple_of, reason = "a remainder is what every backend compiles")]
+
 use spikecube_core::{
     Buffer, Real, Result,
     interop::{Queue, cubecl, cubecl::prelude::*, floats, launch},

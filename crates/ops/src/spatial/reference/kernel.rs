@@ -1,6 +1,8 @@
 //! The votes of one sample are shared out among a few units and stay in their registers, so the traces are read once
 //! and written once. Neighbouring units hold neighbouring samples.
 
+#![allow(clippy::assign_op_pattern, reason = "a generic key is shifted in place only by a u32")]
+
 use std::collections::BTreeMap;
 
 use spikecube_core::{

@@ -3,6 +3,8 @@
 //! Quantiles are found in turn. A job, one channel, follows two ranks: those below and above the quantile, which
 //! share a histogram until their digits part.
 
+#![allow(clippy::extra_unused_type_parameters, reason = "both kernels define the same three types")]
+
 use spikecube_core::{
     Buffer, Real, Result,
     interop::{Queue, cube_exclusive_sum, cubecl, cubecl::prelude::*, launch},
