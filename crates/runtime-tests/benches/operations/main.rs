@@ -4,6 +4,7 @@ mod channels;
 mod clustering;
 mod filters;
 mod rows;
+mod spikes;
 
 use spikecube_runtime_tests::Bench;
 
@@ -12,5 +13,6 @@ fn main() -> spikecube_core::Result<()> {
         channels::register(bench);
         clustering::register(bench);
         filters::register(bench);
+        spikes::register(bench);
     })
 }

@@ -7,9 +7,14 @@ const MINUTE: usize = 1_800_000;
 
 pub type Traces = Buffer<f32, 2>;
 
-/// Noise of `shape`, cut along time into as few equal parts as the device's buffers hold.
+/// The fewest equal parts, along time, that the device's buffers hold traces of a shape in.
+pub fn parts_of(device: &Device, [channels, samples]: [usize; 2]) -> usize {
+    (4 * channels as u64 * samples as u64).div_ceil(device.limits().buffer_bytes) as usize
+}
+
+/// Noise of a shape, in those parts.
 fn parts(device: &Device, [channels, samples]: [usize; 2]) -> Result<Vec<Traces>> {
-    let count = (4 * channels as u64 * samples as u64).div_ceil(device.limits().buffer_bytes) as usize;
+    let count = parts_of(device, [channels, samples]);
     (0..count).map(|_| Bench::noise(device, [channels, samples / count])).collect()
 }
 

@@ -111,7 +111,7 @@ pub(crate) fn calibrate(
 ) -> Result<Calibration> {
     let chunks = Chunks::new(run, PIECE_S, margin);
     // Few channels see few spikes, and cost little.
-    let pieces = chunks.spread((12_288 / whole_probe.channels() as u64).clamp(32, 240));
+    let pieces = chunks.spread((3_072 / whole_probe.channels() as u64).clamp(24, 120));
     let keep = (keep as f64 * run.settings.chunk_s / PIECE_S / 2.0) as usize;
     let reader = Reader::new(run, chunks, pieces.iter().copied().take(keep));
     let mut pass = Pass { run, driver, reader: &reader, pieces };

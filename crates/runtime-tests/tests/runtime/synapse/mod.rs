@@ -1,13 +1,22 @@
 //! The checks of `spikecube-synapse`.
 
+mod detection;
 mod hdbscan;
 mod knn;
+mod matching;
 mod metrics;
+mod scene;
+mod units;
+mod waveforms;
 
 use spikecube_runtime_tests::Suite;
 
 pub fn register(suite: &mut Suite) {
+    detection::register(suite);
     hdbscan::register(suite);
     knn::register(suite);
+    matching::register(suite);
     metrics::register(suite);
+    units::register(suite);
+    waveforms::register(suite);
 }

@@ -1,0 +1,144 @@
+//! Template matching.
+
+use proptest::prelude::*;
+use spikecube_core::{Device, Real};
+use spikecube_runtime_tests::{
+    Outcome, Suite, assert_close, download, for_devices, for_floats, integers, noise, property, upload,
+};
+use spikecube_synapse::{
+    Window,
+    matching::{Match, MatchOptions, Template, TemplateSet, match_templates},
+};
+
+use super::scene::Fallible;
+
+pub fn register(suite: &mut Suite) {
+    for_floats!(suite, resolves_collisions_and_shifts);
+    for_devices!(suite, agrees_with_the_host, breaks_ties_by_template, refuses_bad_templates);
+}
+
+const CHANNELS: usize = 8;
+const BEFORE: usize = 10;
+const LEN: usize = 31;
+/// The first channel of each template, which has four: the first and last share none.
+const FIRSTS: [usize; 3] = [0, 2, 4];
+
+/// Template `unit` on its `row`, `t` samples after its centre.
+fn shape(unit: usize, row: usize, t: f64) -> f64 {
+    let (t, size) =
+        (t - 0.3 * (row as f64 - 1.0), [[6.0, 14.0, 8.0, 3.0], [4.0, 9.0, 12.0, 5.0], [2.0, 7.0, 4.0, 1.0]][unit][row]);
+    size * (0.35 * (-((t - 6.0) / 4.0).powi(2)).exp() - (-(t / (2.5 + 0.4 * unit as f64)).powi(2)).exp())
+}
+
+fn templates() -> Fallible<Vec<Template>> {
+    let template = |unit: usize| {
+        let values = (0..4 * LEN).map(|at| shape(unit, at / LEN, (at % LEN) as f64 - BEFORE as f64) as f32);
+        Template::new((FIRSTS[unit] as u32..).take(4).collect(), values.collect())
+    };
+    Ok((0..3).map(template).collect::<Result<_, _>>()?)
+}
+
+/// Adds `(unit, time, amplitude)` spikes.
+fn plant(traces: &mut [f64], spikes: &[(usize, f64, f64)]) {
+    let samples = traces.len() / CHANNELS;
+    for &(unit, time, amplitude) in spikes {
+        for (row, t) in (0..4).flat_map(|row| (0..samples).map(move |t| (row, t))) {
+            traces[(FIRSTS[unit] + row) * samples + t] += amplitude * shape(unit, row, t as f64 - time);
+        }
+    }
+}
+
+/// The matches of a subset, and the residual.
+fn run<F: Real>(
+    device: &Device,
+    traces: &[f64],
+    templates: &[Template],
+    subset: &[u32],
+) -> Fallible<(Vec<Match>, Vec<f64>)> {
+    let set = TemplateSet::new(device, CHANNELS, Window::new(BEFORE, LEN - BEFORE)?, templates)?.subset(subset)?;
+    let mut traces = upload::<F, 2>(device, [CHANNELS, traces.len() / CHANNELS], traces)?;
+    let mut options = MatchOptions::default();
+    options.rounds = 8;
+    Ok((match_templates(&mut traces, &set, &options)?.to_vec()?, download(&traces)?))
+}
+
+fn resolves_collisions_and_shifts<F: Real>(device: &Device) -> Outcome {
+    // At the first and last position, between samples, across a tile's edge, and three at once.
+    let spikes = [
+        (0, 11.0, 1.0),
+        (0, 200.3, 1.2),
+        (0, 585.0, 1.0),
+        (0, 900.0, 1.0),
+        (1, 400.6, 0.8),
+        (1, 589.0, 1.1),
+        (1, 905.0, 1.0),
+        (2, 900.0, 1.0),
+        (2, 1178.0, 1.0),
+    ];
+    let mut traces = vec![0.0; CHANNELS * 1200];
+    plant(&mut traces, &spikes);
+    let (found, residual) = run::<F>(device, &traces, &templates()?, &[0, 1, 2])?;
+    assert_eq!(found.iter().map(|spike| spike.template as usize).collect::<Vec<_>>(), spikes.map(|spike| spike.0));
+    for (spike, (_, time, amplitude)) in found.iter().zip(spikes) {
+        // A collision is refitted only while that gains the threshold, 25: a tenth or so of these amplitudes.
+        let alone = !(580.0..910.0).contains(&time);
+        assert_close(&[f64::from(spike.sample) + f64::from(spike.shift)], &[time], if alone { 0.02 } else { 0.6 });
+        assert_close(&[spike.amplitude.into()], &[amplitude], if alone { 0.015 } else { 0.2 });
+    }
+    let energy = |values: &[f64]| values.iter().map(|value| value * value).sum::<f64>();
+    assert!(energy(&residual) < 0.01 * energy(&traces), "{} of {} is left", energy(&residual), energy(&traces));
+    Ok(())
+}
+
+fn agrees_with_the_host(device: &Device) -> Outcome {
+    let subsets = prop_oneof![Just(vec![]), Just(vec![1]), Just(vec![2, 0, 1])];
+    property(
+        10,
+        (prop_oneof![0..3usize, 30..36usize, 500..1300usize], subsets, any::<u64>()),
+        |(samples, subset, seed)| {
+            let mut traces = noise(seed, CHANNELS * samples);
+            let times = integers(seed, samples / 40, 0..=10 * samples as i32);
+            plant(
+                &mut traces,
+                &times
+                    .iter()
+                    .enumerate()
+                    .map(|(at, time)| (at % 3, time / 10.0, 0.8 + at as f64 % 5.0 / 10.0))
+                    .collect::<Vec<_>>(),
+            );
+            let (found, residual) = run::<f32>(device, &traces, &templates()?, &subset)?;
+            let (expected, expected_residual) = run::<f32>(&Device::host(), &traces, &templates()?, &subset)?;
+            // No decision in these seeded cases lies within rounding of a tie. Sums of 130 products err by 1e-5 of their
+            // size, and a shift, which divides differences of such sums, by some ten times that.
+            let parts = |matches: &[Match]| -> (Vec<_>, Vec<[f64; 3]>) {
+                matches
+                    .iter()
+                    .map(|m| ((m.template, m.sample), [m.amplitude, m.shift, m.gain / 1000.0].map(f64::from)))
+                    .unzip()
+            };
+            assert_eq!(parts(&found).0, parts(&expected).0);
+            assert_close(parts(&found).1.as_flattened(), parts(&expected).1.as_flattened(), 2e-4);
+            assert_close(&residual, &expected_residual, 1e-3);
+            Ok(())
+        },
+    )
+}
+
+fn breaks_ties_by_template(device: &Device) -> Outcome {
+    let mut traces = vec![0.0; CHANNELS * 100];
+    plant(&mut traces, &[(1, 50.0, 1.0)]);
+    let (found, _) = run::<f32>(device, &traces, &templates()?, &[2, 1, 1])?;
+    assert_eq!(found.iter().map(|spike| (spike.template, spike.sample)).collect::<Vec<_>>(), [(1, 50)]);
+    Ok(())
+}
+
+fn refuses_bad_templates(device: &Device) -> Outcome {
+    assert!(Template::new(vec![1, 1], vec![1.0; 4]).unwrap_err().to_string().contains("twice"));
+    assert!(Template::new(vec![1], vec![f32::NAN; 4]).unwrap_err().to_string().contains("finite"));
+    let window = Window::new(BEFORE, LEN - BEFORE)?;
+    assert!(TemplateSet::new(device, 7, window, &templates()?).unwrap_err().to_string().contains("the traces have 7"));
+    let set = TemplateSet::new(device, CHANNELS, window, &templates()?)?;
+    assert!(set.subset(&[3]).is_err());
+    assert!(match_templates(&mut upload::<f32, 2>(device, [1, 1], &[0.0])?, &set, &MatchOptions::default()).is_err());
+    Ok(())
+}
