@@ -12,7 +12,7 @@
 
 use std::{
     fs::File,
-    io::{BufReader, Seek, Write},
+    io::{BufReader, Read, Seek, Write},
     marker::PhantomData,
     path::{Path, PathBuf},
 };
@@ -79,6 +79,13 @@ pub fn read<T: Element>(path: impl AsRef<Path>) -> Result<Array<T>> {
     if needed.is_none_or(|needed| needed > held) {
         let shape = header.shape();
         return Err(bad(path, format!("cut short: {held} bytes are too few for shape {shape:?}; copy it again")));
+    }
+
+    // Values stored as `T` go straight into place: decoding one at a time is slow for dense templates.
+    if header.dtype() == T::default_dtype() && header.order() == Order::C {
+        let mut values = bytemuck::zeroed_vec(header.len() as usize);
+        reader.read_exact(bytemuck::cast_slice_mut(&mut values)).map_err(|cause| failed("read", path, cause))?;
+        return Ok(Array { shape: header.shape().iter().map(|&axis| axis as usize).collect(), values });
     }
 
     let file = NpyFile::with_header(header.clone(), reader);

@@ -41,8 +41,9 @@ impl Bench {
             .nresamples(1001)
             .configure_from_args();
         let mut bench = Self { device: Device::open(spec)?, criterion, rows: Vec::new() };
-        let bandwidth = bench.copy_bandwidth()?;
         register(&mut bench);
+        // Last, since CubeCL sizes its pages to the largest buffer so far.
+        let bandwidth = bench.copy_bandwidth()?;
         println!("\n{}: a copy moves {:.1} GB/s, read plus written\n", bench.device, bandwidth / 1e9);
         println!("| operation | ms | first call, ms | share of copy bandwidth |\n| --- | --- | --- | --- |");
         for Row { name, bytes, first, median } in &bench.rows {

@@ -3,7 +3,7 @@
 use std::{env, error::Error, process::ExitCode};
 
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
-use spikecube_core::{Device, DeviceSpec, Forms, Real, interop};
+use spikecube_core::{Buffer, Device, DeviceSpec, Forms, Real, interop};
 
 /// What a check returns. It may also panic, as `assert!` does.
 pub type Outcome = Result<(), Box<dyn Error>>;
@@ -78,7 +78,13 @@ impl Suite {
         let checks = libtest_mimic::run(&arguments, suite.trials);
         let whole = arguments.filter.is_none() && arguments.skip.is_empty() && !arguments.list && !arguments.ignored;
         let launched = Trial::test("every_kernel_was_launched", move || every_kernel_was_launched(has_planes));
-        if checks.has_failed() || whole && on_gpu && libtest_mimic::run(&arguments, vec![launched]).has_failed() {
+        // A panic fails every open device, so this comes after all the checks.
+        let watched =
+            suite.targets.into_iter().filter(|target| target.forms == Forms::Fastest && target.name != "host");
+        let mut closing: Vec<_> = watched.map(a_hidden_panic_is_an_error).collect();
+        closing.extend(on_gpu.then_some(launched));
+        let one_at_a_time = Arguments { test_threads: Some(1), ..arguments };
+        if checks.has_failed() || whole && libtest_mimic::run(&one_at_a_time, closing).has_failed() {
             return ExitCode::FAILURE;
         }
         ExitCode::SUCCESS
@@ -120,6 +126,18 @@ impl Suite {
             }));
         }
     }
+}
+
+fn a_hidden_panic_is_an_error(target: Target) -> Trial {
+    Trial::test(format!("{}::a_hidden_panic_is_an_error", target.name), move || {
+        let device = Device::open(target.name.parse()?)?;
+        let values = Buffer::<u32, 1>::zeros(&device, [1])?;
+        assert_eq!(values.to_vec()?, [0]);
+        let queue = interop::queue(&device).ok_or("a backend has a queue")?;
+        assert!(queue.client().exclusive(|| assert_eq!(values.len(), 0, "planted by the test")).is_err());
+        assert!(values.to_vec().is_err_and(|error| error.to_string().contains("planted by the test")));
+        Ok(())
+    })
 }
 
 /// A kernel whose name ends in `_planes` needs plane operations, and is excused where no device has them.

@@ -43,7 +43,12 @@ impl Chunks {
         first..(first + self.len as u64).min(self.range.end)
     }
 
-    /// Where those are in its buffer.
+    /// The chunk that a frame belongs to.
+    pub fn of_frame(&self, frame: u64) -> u64 {
+        (frame - self.range.start) / self.len as u64
+    }
+
+    /// Where a chunk's own frames are in its buffer.
     pub fn own(&self, chunk: u64) -> Range<usize> {
         let frames = self.frames(chunk);
         self.margin..self.margin + (frames.end - frames.start) as usize

@@ -138,6 +138,7 @@ pub(crate) fn write_summary(to: &Destination, prepared: &Prepared, motions: &Mot
         "version": env!("CARGO_PKG_VERSION"),
         "device": device.to_string(),
         "settings": settings,
+        "amplitude_unit": if info.uv_per_bit.is_some() { "µV" } else { "stored units" },
         "recording": {
             "files": to.origin.files.iter().map(|file| file.to_string_lossy()).collect::<Vec<_>>(),
             "sample_rate": info.sample_rate,

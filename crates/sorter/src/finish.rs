@@ -1,31 +1,21 @@
-//! From every template's spikes to the final units: merges that only whole trains can show, metrics and labels.
+//! From every template's spikes to the final units, with their metrics and labels.
 
 use faer::{Mat, linalg::solvers::DenseSolveCore};
 use rayon::prelude::*;
 use spikecube_io::phy::Label;
 use spikecube_synapse::{
-    merge::{compare_waveforms, count_pairs, without_duplicates},
+    merge::without_duplicates,
     metrics::{Quality, Train},
 };
 
 use crate::{
     Result, Unit,
     assign::Assigned,
-    learn::{
-        merge::echoes,
-        unit::{Shape, add_scaled},
-    },
+    learn::unit::{Shape, add_scaled},
     prepare::Prepared,
+    regroup::{DUPLICATE_MS, cosines, owners},
 };
 
-/// Two spikes of a unit this close are one, matched twice.
-const DUPLICATE_MS: f64 = 0.5;
-/// Templates this alike are one unit if their spikes never come within the refractory period, though chance would
-/// bring this many there.
-const ALIKE: f32 = 0.85;
-const EXPECTED_PAIRS: f64 = 8.0;
-/// The later spikes of a burst follow within this time.
-const BURST_MS: f64 = 15.0;
 /// A unit that no spike belongs to.
 pub(crate) const DROPPED: u32 = u32::MAX;
 
@@ -42,63 +32,6 @@ pub(crate) struct Finished {
     pub similar: Vec<f32>,
     /// `[cleaned channel, whitened channel]`.
     pub unwhitening: Mat<f64>,
-}
-
-/// The cosine between each pair of templates that are near each other, the earlier first.
-fn cosines(shapes: &[Shape], prepared: &Prepared) -> Result<Vec<(f32, usize, usize)>> {
-    let (layout, reach) = (prepared.layout(), prepared.run.samples(0.2) as isize);
-    let near = |a: usize, b: usize| {
-        prepared.probe().distance(shapes[a].channel as usize, shapes[b].channel as usize)
-            <= prepared.run.settings.radius_um
-    };
-    let cosine = |(a, b): (usize, usize)| {
-        let likeness = compare_waveforms(shapes[a].sparse(&layout), shapes[b].sparse(&layout), -reach..=reach)?;
-        Ok(((likeness.dot / (shapes[a].energy() * shapes[b].energy()).sqrt()).clamp(0.0, 1.0), a, b))
-    };
-    (0..shapes.len())
-        .into_par_iter()
-        .flat_map_iter(|b| (0..b).map(move |a| (a, b)).filter(|&(a, b)| near(a, b)))
-        .map(cosine)
-        .collect()
-}
-
-/// Whether two trains keep one refractory period between them, where they are seen together enough to tell.
-fn share_a_refractory_period(a: &[u64], b: &[u64], prepared: &Prepared) -> bool {
-    let samples = |ms: f64| prepared.run.samples(ms) as i64;
-    let density = |from: i64, to: i64| count_pairs(a, b, from..=to) as f64 / (to - from + 1) as f64;
-    let (near, far) = (samples(DUPLICATE_MS) + 1, samples(prepared.run.settings.refractory_ms));
-    let seen = (count_pairs(a, b, near..=far) + count_pairs(a, b, -far..=-near)) as f64;
-    // The rate of pairs just outside the period, where a burst puts them, or far outside it.
-    let around = |to: i64| (density(far + 1, to) + density(-to, -far - 1)) / 2.0;
-    let expected = around(samples(BURST_MS)).max(around(samples(100.0))) * (2 * (far - near + 1).max(0)) as f64;
-    expected >= EXPECTED_PAIRS && seen <= 0.1 * expected
-}
-
-/// The template that each one is merged into, or `None` for one that is dropped.
-fn owners(
-    shapes: &[Shape],
-    assigned: &Assigned,
-    cosines: &[(f32, usize, usize)],
-    prepared: &Prepared,
-) -> Vec<Option<usize>> {
-    let (run, mut trains) = (prepared.run, vec![Vec::new(); shapes.len()]);
-    assigned.times.iter().zip(&assigned.units).for_each(|(&time, &unit)| trains[unit as usize].push(time));
-    let echoes = echoes(shapes, &trains, run.range.end - run.range.start, run, prepared.probe());
-    let mut owners: Vec<_> =
-        (0..shapes.len()).map(|unit| (!echoes[unit] && !trains[unit].is_empty()).then_some(unit)).collect();
-    let mut alike: Vec<_> = cosines.iter().filter(|pair| pair.0 >= ALIKE).collect();
-    alike.sort_by(|x, y| y.0.total_cmp(&x.0));
-    for &(_, a, b) in alike {
-        let (Some(a), Some(b)) = (owners[a], owners[b]) else { continue };
-        if a != b && share_a_refractory_period(&trains[a], &trains[b], prepared) {
-            let (kept, gone) = if trains[a].len() >= trains[b].len() { (a, b) } else { (b, a) };
-            let moved = std::mem::take(&mut trains[gone]);
-            trains[kept].extend(moved);
-            trains[kept].sort();
-            owners.iter_mut().filter(|owner| **owner == Some(gone)).for_each(|owner| *owner = Some(kept));
-        }
-    }
-    owners
 }
 
 /// The share of a unit's spikes that fall under the matching threshold, from how they thin out towards it.

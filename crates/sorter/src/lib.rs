@@ -13,6 +13,7 @@ mod learn;
 mod matcher;
 mod pipeline;
 mod prepare;
+mod regroup;
 mod run;
 mod settings;
 mod track;

@@ -17,6 +17,8 @@ use crate::{
 
 /// The matched filter's footprints: a unit at the probe, near it, and far from it.
 const FOOTPRINTS_UM: [f64; 3] = [12.0, 25.0, 50.0];
+/// The width of the interpolation kernel, in distances between nearest channels. A narrower one blurs more.
+const KERNEL_SPACINGS: f64 = 1.4;
 /// Knots are about this far apart, unless that takes more than the most.
 const KNOT_UM: f64 = 4.0;
 const MOST_KNOTS: usize = 11;
@@ -53,7 +55,9 @@ impl<'a> Prepared<'a> {
             ),
         };
         Ok(Self {
-            interpolator: (!motions.is_empty()).then(|| Interpolator::new(probe, spacing_um(probe))).transpose()?,
+            interpolator: (!motions.is_empty())
+                .then(|| Interpolator::new(probe, KERNEL_SPACINGS * spacing_um(probe)))
+                .transpose()?,
             knots: (((extent.1 - extent.0) / KNOT_UM).ceil() as usize).clamp(1, MOST_KNOTS),
             basis: basis.components().iter().map(|&value| value as f32).collect(),
             finder: Finder::new(run, &noise, run.settings.detection_threshold)?,
@@ -90,14 +94,15 @@ impl<'a> Prepared<'a> {
         own.map_or(0.0, |(_, motion)| motion.at(time, probe.positions()[channel][1]))
     }
 
+    /// Which of `bins` equal parts of the motion's extent that displacement is in.
+    pub fn displacement_bin(&self, chunk: u64, channel: usize, bins: usize) -> usize {
+        let place = (self.displacement_um(chunk, channel) - self.extent.0) / (self.extent.1 - self.extent.0).max(1.0);
+        ((place * bins as f64) as usize).min(bins - 1)
+    }
+
     /// The knot of each channel during a chunk.
     pub fn knots(&self, chunk: u64) -> Vec<usize> {
-        let place = |channel: usize| {
-            (self.displacement_um(chunk, channel) - self.extent.0) / (self.extent.1 - self.extent.0).max(1.0)
-        };
-        (0..self.probe().channels())
-            .map(|channel| ((place(channel) * self.knots as f64) as usize).min(self.knots - 1))
-            .collect()
+        (0..self.probe().channels()).map(|channel| self.displacement_bin(chunk, channel, self.knots)).collect()
     }
 
     pub fn whitened(&self, chunk: u64) -> Result<(Buffer<f32, 2>, Blanked)> {
@@ -129,5 +134,5 @@ fn spacing_um(probe: &Probe) -> f64 {
     };
     let mut spacings: Vec<f64> = (0..probe.channels()).step_by(probe.channels().div_ceil(101)).map(nearest).collect();
     spacings.sort_by(f64::total_cmp);
-    spacings[spacings.len() / 2].clamp(10.0, 50.0) * std::env::var("SC_SIGMA").map_or(1.0, |v| v.parse().unwrap())
+    spacings[spacings.len() / 2].clamp(10.0, 50.0)
 }

@@ -98,9 +98,6 @@ pub(crate) fn track(
         }
         let motion = raster.estimate(&options)?;
         let (least, most) = extent([&motion].into_iter());
-        if std::env::var_os("SC_DEBUG").is_some() {
-            eprintln!("motion {least:.1} {most:.1} peaks {peaks}");
-        }
         motions.extend((most - least > STILL_UM).then_some((shank, motion)));
     }
     let say = |(shank, reason): (u32, String)| {

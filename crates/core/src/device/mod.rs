@@ -2,6 +2,7 @@
 
 mod pool;
 mod spec;
+mod watch;
 
 use std::{
     fmt,
@@ -60,6 +61,7 @@ pub struct Device {
     pub(crate) pool: Arc<pool::Pool>,
     limits: Limits,
     pub(crate) poisons: bool,
+    watch: Option<watch::Watch>,
 }
 
 impl Device {
@@ -74,10 +76,13 @@ impl Device {
             vector_bytes: 0,
             cpu_cores: Some(rayon::current_num_threads()),
         };
-        Self { spec: Some(DeviceSpec::Host), queue: None, pool: Arc::default(), limits, poisons: false }
+        Self { spec: Some(DeviceSpec::Host), queue: None, pool: Arc::default(), limits, poisons: false, watch: None }
     }
 
     /// Opens a device. Fails if its backend is not in this build, or it is not on this machine or does not start.
+    ///
+    /// CubeCL hides a panic of its own threads, so opening any device but the host adds a panic hook that notes one. Every
+    /// device open at the time then fails its reads. A hook set later should call the one that it replaces.
     pub fn open(spec: DeviceSpec) -> Result<Self> {
         let spec = spec.resolve();
         let Some(found) = spec.find()? else { return Ok(Self::host()) };
@@ -91,7 +96,14 @@ impl Device {
 
     pub(crate) fn of_client(spec: Option<DeviceSpec>, client: Client) -> Self {
         let limits = reported_limits(&client);
-        Self { spec, queue: Some(Queue::new(client, limits.clone())), pool: Arc::default(), limits, poisons: false }
+        Self {
+            spec,
+            queue: Some(Queue::new(client, limits.clone())),
+            pool: Arc::default(),
+            limits,
+            poisons: false,
+            watch: Some(watch::Watch::start()),
+        }
     }
 
     /// The same device, choosing among `forms`. An operation follows the device of its first buffer.
@@ -143,7 +155,7 @@ impl Device {
     /// Waits until all queued work is done. Fails if the device did.
     pub fn sync(&self) -> Result<()> {
         let Some(queue) = &self.queue else { return Ok(()) };
-        cubecl::future::block_on(queue.client().sync()).map_err(|fault| self.fault(&fault))
+        self.outcome(cubecl::future::block_on(queue.client().sync()))
     }
 
     /// The device memory that this process holds for buffers, in use or kept for reuse; `None` on the host.
@@ -154,10 +166,18 @@ impl Device {
     /// Gives back the memory that is kept for reuse. Fails if the device did.
     pub fn release_memory(&self) -> Result<()> {
         self.pool.clear();
-        self.queue.as_ref().map_or(Ok(()), |queue| queue.client().memory_cleanup().map_err(|fault| self.fault(&fault)))
+        self.queue.as_ref().map_or(Ok(()), |queue| self.outcome(queue.client().memory_cleanup()))
     }
 
-    pub(crate) fn fault(&self, fault: &dyn fmt::Display) -> Error {
+    /// The result of a wait on the device, unless any work before it was lost to a panic.
+    pub(crate) fn outcome<T>(&self, result: Result<T, impl fmt::Display>) -> Result<T> {
+        match self.watch.and_then(watch::Watch::first_panic) {
+            Some(panic) => Err(self.fault(&panic)),
+            None => result.map_err(|fault| self.fault(&fault)),
+        }
+    }
+
+    fn fault(&self, fault: &dyn fmt::Display) -> Error {
         // CubeCL's messages run over many lines and end in a backtrace.
         let text = fault.to_string();
         let lines = text.lines().map(str::trim).take_while(|line| !line.to_lowercase().contains("backtrace"));

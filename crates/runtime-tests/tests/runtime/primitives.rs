@@ -101,8 +101,8 @@ fn reduces<F: Real>(device: &Device) -> Outcome {
     property(8, (0..4usize, lengths(), any::<u64>()), |(rows, columns, seed)| {
         let values = integers(seed, rows * (columns + 1), -999..=999);
         let buffer = upload::<F, 2>(device, [rows, columns + 1], &values)?;
-        let folds: [(_, fn(f64, f64) -> f64); 3] =
-            [(Reduction::Sum, |a, b| a + b), (Reduction::Min, f64::min), (Reduction::Max, f64::max)];
+        let add: fn(f64, f64) -> f64 = |a, b| a + b;
+        let folds = [(Reduction::Sum, add), (Reduction::Min, f64::min), (Reduction::Max, f64::max)];
         for (how, fold) in folds {
             let expected: Vec<_> =
                 values.chunks(columns + 1).flat_map(|row| row.iter().copied().reduce(fold)).collect();

@@ -52,7 +52,10 @@ pub(super) fn measure(pass: &mut Pass, probe: &Probe) -> Result<Levels> {
         Ok((stuck, median(&raw)?.to_vec()?))
     };
     let mut seen = Vec::new();
-    pass.driver.stream(&pass.pieces, look, |piece, (stuck, medians)| Ok(seen.push((piece, stuck, medians))))?;
+    pass.driver.stream(&pass.pieces, look, |piece, (stuck, medians)| {
+        seen.push((piece, stuck, medians));
+        Ok(())
+    })?;
     // Where every piece has such a stretch, as when most channels are dead, the least troubled must do.
     let least = seen.iter().map(|piece| piece.1).min().unwrap_or(0);
     seen.retain(|piece| piece.1 <= 2 * least);

@@ -40,14 +40,6 @@ pub(crate) fn learn(prepared: &Prepared, sample: &[u64], driver: &mut Driver) ->
         shapes = units.map(|unit| unit.shape(&layout)).collect();
         shapes.retain(|shape| f64::from(shape.energy()) >= settings.min_template_norm.powi(2));
         shapes.sort_by_key(|shape| shape.channel);
-        if std::env::var_os("SC_DEBUG").is_some() {
-            eprintln!(
-                "round {round}: {} units, echoes {}, detections {}",
-                shapes.len(),
-                echoes.iter().filter(|e| **e).count(),
-                observed.found.iter().map(|g| g.spikes.len()).sum::<usize>()
-            );
-        }
         if shapes.is_empty() {
             break;
         }

@@ -130,8 +130,10 @@ fn fit_and_subtract<F: Float>(
                 stale[layout[at] as usize * tiles + tile] = round + 1;
             }
         }
-        // Every unit has read the slot before it changes.
-        sync_storage();
+        // Every unit has read the slot before it changes. The CPU runtime, whose cubes have one, lacks this barrier.
+        if comptime![units > 1] {
+            sync_storage();
+        }
         if UNIT_POS == 0 {
             states[slot] = (state + BLOCK) as u32;
             spikes[slot * 3] = amplitude;
@@ -195,7 +197,7 @@ pub(super) fn pursue<F: Real>(
     let prior = || PriorLaunch::new(options.threshold, weight, least, most);
     let (searching, each_slot) = (queue.tiles(members * tiles, LANES), queue.elementwise(slots));
     // A cube fits at most 64 spikes, which bounds its loops.
-    let fitting = queue.tiles(most_taken.min(1024).max(most_taken.div_ceil(64)), 256);
+    let fitting = queue.tiles(most_taken.div_ceil(64), 256);
     for round in 0..options.rounds as u32 {
         // SAFETY: the set checked its channels against the traces', the search clamps its samples and offers only
         // positions whose widened window is inside, and `taken` has room for every offer that can be taken.
