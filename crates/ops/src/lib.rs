@@ -1,4 +1,4 @@
-//! Filters, resampling, peaks, statistics and spatial operators for many channels, on any GPU or none.
+#![doc = include_str!("../README.md")]
 
 pub mod filter;
 pub mod ingest;

@@ -1,4 +1,4 @@
-use std::mem;
+use std::{hint::black_box, mem};
 
 use multiversion::{multiversion, target::target_cfg_f};
 use rayon::prelude::*;
@@ -63,12 +63,13 @@ fn correlate<S: Wide, const N: usize, const FUSED: bool>(
     window: &[S],
     sums: &mut [[S; LANES]; N],
 ) {
+    // Were LLVM to see that the lags overlap, it would build each vector by shuffles, which is slower than loading it.
+    let step = black_box(1);
+    let lagged: [_; N] = std::array::from_fn(|lag| &window[lag * step..].as_chunks::<LANES>().0[..template.len()]);
     for (index, weights) in template.iter().enumerate() {
-        let values = &window[index * LANES..][..LANES + N - 1];
         for lag in 0..N {
-            for lane in 0..LANES {
-                sums[lag][lane] = multiply_add::<_, FUSED>(weights[lane], values[lag + lane], sums[lag][lane]);
-            }
+            let (values, sum) = (lagged[lag][index], sums[lag]);
+            sums[lag] = std::array::from_fn(|lane| multiply_add::<_, FUSED>(weights[lane], values[lane], sum[lane]));
         }
     }
 }

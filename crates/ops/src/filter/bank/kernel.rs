@@ -6,7 +6,7 @@ use spikecube_core::{
 use super::plan::{BLOCK, Form, Plan, Tiling};
 use crate::filter::{
     Edge,
-    edge::kernel::{channel, extended, stage, unstage},
+    edge::kernel::{channel, extended, small, stage, unstage},
 };
 
 /// Adds to a unit's `sums` the products of `depth` frames of weights, from vector `from` on, with one sample of each
@@ -24,10 +24,11 @@ fn accumulate<S: Float, N: Size>(
     let up = comptime![tiling.up];
     let run = comptime![tiling.run];
     let size = N::value();
+    let corner = small(at);
     let mut window = Array::<S>::new(comptime![run + depth - 1]);
     #[unroll]
     for k in 0..comptime![run + depth - 1] {
-        window[k] = tile[at + comptime![k * tiling.pitch()]];
+        window[k] = tile[corner + comptime![k * tiling.pitch()]];
     }
     #[unroll]
     for vector in 0..comptime![(depth * up).div_ceil(size)] {

@@ -34,10 +34,10 @@ pub(crate) fn channel(index: usize, samples: usize, edge: u32) -> Channel {
     Channel { start: index * samples, last: samples as i32 - 1, floor: (-0x4000_0000i32).runtime(), edge }
 }
 
-/// The sample of the channel that is nearest to `at`.
+/// Sample `at` of the channel, or its last one if `at` is outside, on either side.
 #[cube]
-fn nearest<F: Float, S: Float>(traces: &[F], channel: &Channel, at: i32) -> S {
-    S::cast_from(traces[channel.start + at.max(0).min(channel.last) as usize])
+fn clamped<F: Float, S: Float>(traces: &[F], channel: &Channel, at: i32) -> S {
+    S::cast_from(traces[channel.start + (at as u32).min(channel.last as u32) as usize])
 }
 
 /// Sample `at` of the extended channel. It reads inside the channel, whatever `at` is.
@@ -45,19 +45,19 @@ fn nearest<F: Float, S: Float>(traces: &[F], channel: &Channel, at: i32) -> S {
 pub(crate) fn extended<F: Float, S: Float>(traces: &[F], channel: &Channel, at: i32) -> S {
     let at = at.max(channel.floor);
     let end = at.max(0).min(channel.last);
-    let mut value = nearest::<F, S>(traces, channel, end);
+    let mut value = clamped::<F, S>(traces, channel, end);
     if at != end {
         let (past, outward) = (at - end, select(at < end, -1i32, 1i32));
         if channel.edge == ZERO {
             value = S::new(0.0f32);
         } else if channel.edge == SYMMETRIC {
-            value = nearest::<F, S>(traces, channel, end - past + outward);
+            value = clamped::<F, S>(traces, channel, end - past + outward);
         } else if channel.edge == EVEN {
-            value = nearest::<F, S>(traces, channel, end - past);
+            value = clamped::<F, S>(traces, channel, end - past);
         } else if channel.edge == ODD {
-            value = value + value - nearest::<F, S>(traces, channel, end - past);
+            value = value + value - clamped::<F, S>(traces, channel, end - past);
         } else if channel.edge == WRAP {
-            value = nearest::<F, S>(traces, channel, channel.last - end + past - outward);
+            value = clamped::<F, S>(traces, channel, channel.last - end + past - outward);
         }
     }
     value
@@ -67,6 +67,13 @@ pub(crate) fn extended<F: Float, S: Float>(traces: &[F], channel: &Channel, at: 
 #[cube]
 fn slot(at: usize, #[comptime] gap: usize) -> usize {
     if comptime![gap == 0] { at } else { at + at / gap }
+}
+
+/// `at`, a place in shared memory, in a form from which LLVM sees that adding a constant cannot wrap. The constant then
+/// goes into the load, which saves two instructions on each.
+#[cube]
+pub(crate) fn small(at: usize) -> usize {
+    at & 0xFFFF
 }
 
 /// The whole cube copies `each * units` samples of the extended channel, from `first` on, to `tile`, and synchronises.
@@ -91,7 +98,7 @@ pub(crate) fn stage<F: Float, S: Float>(
             let mut loaded = Array::<S>::new(count);
             #[unroll]
             for k in 0..count {
-                loaded[k] = nearest::<F, S>(traces, channel, own + comptime![((batch * BATCH + k) * units) as i32]);
+                loaded[k] = clamped::<F, S>(traces, channel, own + comptime![((batch * BATCH + k) * units) as i32]);
             }
             #[unroll]
             for k in 0..count {
@@ -100,7 +107,7 @@ pub(crate) fn stage<F: Float, S: Float>(
         }
     } else {
         for k in 0..each {
-            tile[slot(unit + k * units, gap)] = nearest::<F, S>(traces, channel, own + (k * units) as i32);
+            tile[slot(unit + k * units, gap)] = clamped::<F, S>(traces, channel, own + (k * units) as i32);
         }
     }
     if first < 0 || first + comptime![(each * units) as i32 - 1] > channel.last {
@@ -135,11 +142,7 @@ pub(crate) fn unstage<F: Float, S: Float>(
         tile[unit * each + k] = values[k];
     }
     sync_cube();
-    #[unroll(unroll)]
-    for k in 0..each {
-        let at = unit + k * units;
-        if at < count {
-            output[to + at] = F::cast_from(tile[skip + at]);
-        }
+    for at in range_stepped(unit, count, units) {
+        output[to + at] = F::cast_from(tile[skip + at]);
     }
 }

@@ -52,79 +52,147 @@ fn rank(#[comptime] units: usize, #[comptime] backward: bool) -> usize {
     if backward { comptime![units - 1] - UNIT_POS as usize } else { UNIT_POS as usize }
 }
 
-/// The whole cube passes its `values` through the section at `table[row..]`.
-///
-/// `entry` is the state before the tile, for the unit of rank 0, and 0 for the others. If `keeps`, it returns the state
-/// after the first `stop` values of this unit's run.
+/// One section's coefficients, with `α₁` and `α₂` negated.
+#[derive(CubeType)]
+struct Section<S: Float> {
+    rho: S,
+    a1: S,
+    a2: S,
+    b0: S,
+    b1: S,
+    b2: S,
+}
+
 #[cube]
-fn section<S: Float>(
+fn section<S: Float>(table: &[S], row: usize) -> Section<S> {
+    let (b0, b1, b2) = (table[row + 3], table[row + 4], table[row + 5]);
+    Section::<S> { rho: table[row], a1: -table[row + 1], a2: -table[row + 2], b0, b1, b2 }
+}
+
+/// Takes `state` through this unit's run and, if it `responds`, replaces the `values` by the output.
+///
+/// No branch should follow a response before the next section: LLVM would move the outputs past it, and hold every
+/// state of the run in registers until then.
+#[cube]
+fn recur<S: Float>(
+    values: &mut Array<S>,
+    section: &Section<S>,
+    state: &State<S>,
+    #[comptime] run: usize,
+    #[comptime] backward: bool,
+    #[comptime] responds: bool,
+) -> State<S> {
+    let unroll = comptime![run <= UNROLLED];
+    let mut near = state.near;
+    let mut far = state.far;
+    #[unroll(unroll)]
+    for k in 0..run {
+        let at = if backward { comptime![run - 1] - k } else { k };
+        let drive = fma(section.a1, near, fma(section.a2, far, values[at]));
+        if responds {
+            values[at] = fma(section.b0, drive, fma(section.b1, near, section.b2 * far));
+        }
+        far = fma(section.rho, far, near);
+        near = fma(section.rho, near, drive);
+    }
+    State::<S> { near, far }
+}
+
+/// The whole cube finds the state that each unit's run starts from, for the section at `table[row..]`.
+///
+/// `entry` is the state before the tile, for the unit of rank 0, and 0 for the others. It uses `4 * units` of `scratch`.
+#[cube]
+fn scan<S: Float>(
     values: &mut Array<S>,
     scratch: &mut [S],
     table: &[S],
     row: usize,
     entry: &State<S>,
-    stop: usize,
     #[comptime] tiling: Tiling,
     #[comptime] backward: bool,
-    #[comptime] keeps: bool,
 ) -> State<S> {
     let units = comptime![tiling.units];
-    let run = comptime![tiling.run];
-    let unroll = comptime![run <= UNROLLED];
-    let (rho, a1, a2) = (table[row], -table[row + 1], -table[row + 2]);
     let mut near = entry.near;
     let mut far = entry.far;
     if comptime![units > 1] {
-        #[unroll(unroll)]
-        for k in 0..run {
-            let at = if backward { comptime![run - 1] - k } else { k };
-            let drive = fma(a1, near, fma(a2, far, values[at]));
-            far = fma(rho, far, near);
-            near = fma(rho, near, drive);
-        }
+        let levels = usize::cast_from(table[row + LEVELS]);
+        let left = recur::<S>(values, &section::<S>(table, row), entry, comptime![tiling.run], backward, false);
+        near = left.near;
+        far = left.far;
         // Each level writes the other half of the scratch, so it takes one barrier.
         let rank = rank(units, backward);
         let mut own = rank;
         scratch[own] = near;
         scratch[own + units] = far;
         sync_cube();
-        for level in 0..usize::cast_from(table[row + LEVELS]) {
+        for level in 0..levels {
             let (step, matrix) = (1usize << level, row + MATRICES + 4 * level);
-            if rank >= step {
-                let (their_near, their_far) = (scratch[own - step], scratch[own - step + units]);
-                near = fma(table[matrix], their_near, fma(table[matrix + 1], their_far, near));
-                far = fma(table[matrix + 2], their_near, fma(table[matrix + 3], their_far, far));
-            }
+            let from = select(rank >= step, own - step, own);
+            let (their_near, their_far) = (scratch[from], scratch[from + units]);
+            let new_near = fma(table[matrix], their_near, fma(table[matrix + 1], their_far, near));
+            let new_far = fma(table[matrix + 2], their_near, fma(table[matrix + 3], their_far, far));
+            near = select(rank >= step, new_near, near);
+            far = select(rank >= step, new_far, far);
             own ^= comptime![2 * units];
             scratch[own] = near;
             scratch[own + units] = far;
             sync_cube();
         }
-        near = entry.near;
-        far = entry.far;
-        if rank > 0 {
-            near = scratch[own - 1];
-            far = scratch[own - 1 + units];
-        }
+        // Not a branch: LLVM would see that rank 0 repeats its first run, and hold all of that run's states in
+        // registers (208 of them on Hopper, so one cube to a multiprocessor).
+        let before = own - rank.min(1);
+        near = select(rank > 0, scratch[before], entry.near);
+        far = select(rank > 0, scratch[before + units], entry.far);
         sync_cube();
     }
+    State::<S> { near, far }
+}
 
-    let (b0, b1, b2) = (table[row + 3], table[row + 4], table[row + 5]);
-    let mut kept_near = near;
-    let mut kept_far = far;
+/// The whole cube passes its `values` through every section, from rest.
+#[cube]
+fn cascade<S: Float>(
+    values: &mut Array<S>,
+    scratch: &mut [S],
+    table: &[S],
+    sections: usize,
+    #[comptime] tiling: Tiling,
+    #[comptime] backward: bool,
+) {
+    let rest = State::<S> { near: S::new(0.0f32), far: S::new(0.0f32) };
+    for index in 0..sections {
+        let own = section::<S>(table, index * ROW);
+        let start = scan::<S>(values, scratch, table, index * ROW, &rest, tiling, backward);
+        recur::<S>(values, &own, &start, comptime![tiling.run], backward, true);
+    }
+}
+
+/// The state after the first `stop` values of this unit's run. One unit calls it, with the scratch past the scan's.
+#[cube]
+fn state_after<S: Float>(
+    values: &Array<S>,
+    scratch: &mut [S],
+    section: &Section<S>,
+    start: &State<S>,
+    stop: usize,
+    #[comptime] tiling: Tiling,
+    #[comptime] backward: bool,
+) -> State<S> {
+    let run = comptime![tiling.run];
+    let unroll = comptime![run <= UNROLLED];
+    let spare = comptime![(tiling.units - 1) * run];
     #[unroll(unroll)]
     for k in 0..run {
-        let at = if backward { comptime![run - 1] - k } else { k };
-        let drive = fma(a1, near, fma(a2, far, values[at]));
-        values[at] = fma(b0, drive, fma(b1, near, b2 * far));
-        far = fma(rho, far, near);
-        near = fma(rho, near, drive);
-        if keeps {
-            kept_near = select(k < stop, near, kept_near);
-            kept_far = select(k < stop, far, kept_far);
-        }
+        scratch[spare + k] = values[k];
     }
-    State::<S> { near: kept_near, far: kept_far }
+    let mut near = start.near;
+    let mut far = start.far;
+    for k in 0..stop {
+        let at = if backward { comptime![run - 1] - k } else { k };
+        let drive = fma(section.a1, near, fma(section.a2, far, scratch[spare + at]));
+        far = fma(section.rho, far, near);
+        near = fma(section.rho, near, drive);
+    }
+    State::<S> { near, far }
 }
 
 /// One cube filters a tile forward and back, and writes `span` samples from the middle, `halo` away from both ends.
@@ -156,12 +224,9 @@ pub(super) fn iir_both_ways<F: Float, S: Float>(
         let first = (from as i32 - halo).min(samples as i32 + padding - comptime![(units * run) as i32]);
         stage::<F, S>(traces, &source, first, &mut tile, run, units, 0usize);
         let (gain, offset) = (table[sections * ROW], tile[0]);
-        let rest = State::<S> { near: S::new(0.0f32), far: S::new(0.0f32) };
 
         let mut values = take_run::<S>(&tile, offset, run);
-        for index in 0..sections {
-            section::<S>(&mut values, &mut tile, table, index * ROW, &rest, 0, tiling, false, false);
-        }
+        cascade::<S>(&mut values, &mut tile, table, sections, tiling, false);
         // Past the scan's scratch.
         let mailbox = comptime![4 * units];
         if rank(units, true) == 0 {
@@ -170,9 +235,7 @@ pub(super) fn iir_both_ways<F: Float, S: Float>(
         sync_cube();
         let turn = tile[mailbox];
         add::<S>(&mut values, -turn, run);
-        for index in 0..sections {
-            section::<S>(&mut values, &mut tile, table, index * ROW, &rest, 0, tiling, true, false);
-        }
+        cascade::<S>(&mut values, &mut tile, table, sections, tiling, true);
         add::<S>(&mut values, gain * fma(gain, offset, turn), run);
         let (skip, count) = ((from as i32 - first) as usize, span.min(samples - from));
         unstage::<F, S>(&values, &mut tile, filtered, source.start + from, skip, count, run, units);
@@ -245,12 +308,14 @@ pub(super) fn iir_one_way<F: Float, O: Float, S: Float>(
                 near = chain[(CUBE_POS - 1) * width + 2 * part];
                 far = chain[(CUBE_POS - 1) * width + 2 * part + 1];
             }
-            let (entry, stop) = (State::<S> { near, far }, last % run + 1);
-            let left = section::<S>(&mut values, &mut tile, table, part * ROW, &entry, stop, tiling, backward, true);
+            let (entry, own) = (State::<S> { near, far }, section::<S>(table, part * ROW));
+            let start = scan::<S>(&mut values, &mut tile, table, part * ROW, &entry, tiling, backward);
             if reports {
+                let left = state_after::<S>(&values, &mut tile, &own, &start, last % run + 1, tiling, backward);
                 exits[exit + 2 * part] = left.near;
                 exits[exit + 2 * part + 1] = left.far;
             }
+            recur::<S>(&mut values, &own, &start, run, backward, true);
         }
         if reports {
             exits[exit + 2 * sections] = offset;

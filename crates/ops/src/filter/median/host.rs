@@ -1,5 +1,7 @@
 //! The window is kept sorted. Each step takes one value out and puts one in, with no branch, so it runs in vectors.
 
+use std::{array::from_fn, hint::black_box};
+
 use multiversion::multiversion;
 use spikecube_core::{Real, Wide};
 
@@ -38,7 +40,7 @@ pub(super) fn medians<F: Real>(traces: &[F], samples: usize, window: usize, edge
 #[multiversion(targets("x86_64+avx2+fma"))]
 fn slide<S: Wide>(values: &[S], stretch: usize, window: usize) -> Vec<[S; LANES]> {
     let top = [S::infinity(); LANES];
-    let across = |at: usize| std::array::from_fn(|lane| values[lane * stretch + at].min(S::infinity()));
+    let across = |at: usize| from_fn(|lane| values[lane * stretch + at].min(S::infinity()));
     let columns: Vec<[S; LANES]> = (0..stretch + window - 1).map(across).collect();
     // The first window grows among infinities, one of which leaves at each step. Another stays past the end.
     let mut sorted = vec![top; window + 1];
@@ -47,13 +49,13 @@ fn slide<S: Wide>(values: &[S], stretch: usize, window: usize) -> Vec<[S; LANES]
         let old = if at < window { top } else { columns[at - window] };
         let mut below = [S::neg_infinity(); LANES];
         for rank in 0..window.min(at + 1) {
+            // This keeps LLVM from making vectors along the ranks, by shuffles, in place of along the lanes.
+            black_box(());
             let (here, above) = (sorted[rank], sorted[rank + 1]);
-            for lane in 0..LANES {
-                let kept = if here[lane] < old[lane] { here[lane] } else { above[lane] };
-                let lesser = if kept < new[lane] { kept } else { new[lane] };
-                sorted[rank][lane] = if lesser > below[lane] { lesser } else { below[lane] };
-                below[lane] = kept;
-            }
+            let kept: [S; LANES] = from_fn(|lane| if here[lane] < old[lane] { here[lane] } else { above[lane] });
+            let lesser: [S; LANES] = from_fn(|lane| if kept[lane] < new[lane] { kept[lane] } else { new[lane] });
+            sorted[rank] = from_fn(|lane| if lesser[lane] > below[lane] { lesser[lane] } else { below[lane] });
+            below = kept;
         }
         if at + 1 >= window {
             middles.push(sorted[window / 2]);

@@ -9,7 +9,7 @@ use spikecube_core::{
 use crate::{
     filter::{
         Edge,
-        edge::kernel::{channel, stage, unstage},
+        edge::kernel::{channel, small, stage, unstage},
     },
     order::kernel::is_nan,
 };
@@ -35,7 +35,7 @@ fn towards_median<S: Float>(tile: &[S], first: usize, window: usize, pivot: S, i
         for _ in 0..turns {
             #[unroll]
             for k in 0..stride {
-                let value = tile[at + k];
+                let value = tile[small(at) + k];
                 less += u32::cast_from(value < pivot);
                 at_most += u32::cast_from(value <= pivot);
                 below = below.max(select(value < pivot, value, below));
@@ -50,7 +50,8 @@ fn towards_median<S: Float>(tile: &[S], first: usize, window: usize, pivot: S, i
 
 /// One cube stages `each` samples for each unit, and one unit finds `RUN` medians.
 ///
-/// `infinity` and `nan` are arguments since WGSL has no such constants.
+/// `infinity` and `nan` are arguments since WGSL has no such constants; `run`, which is `RUN`, so that LLVM
+/// does not unroll its loop, which takes a second.
 #[cube(launch_unchecked)]
 fn median_runs<F: Float, S: Float>(
     traces: &[F],
@@ -59,6 +60,7 @@ fn median_runs<F: Float, S: Float>(
     samples: usize,
     tiles: usize,
     window: usize,
+    run: usize,
     edge: u32,
     infinity: f32,
     nan: f32,
@@ -95,7 +97,7 @@ fn median_runs<F: Float, S: Float>(
         }
 
         let mut values = Array::<S>::new(RUN);
-        for k in 0..RUN {
+        for k in 0..run {
             if k > 0 {
                 let end = first + k + window;
                 low = towards_median::<S>(&tile, first + k, window, low, infinity);
@@ -122,7 +124,7 @@ pub(super) fn medians<F: Real>(
     // SAFETY: reads are clamped to the channel, writes stop at its end, and the tile has room for the window.
     unsafe {
         launch!(
-            unchecked queue, median_runs, grid, traces, medians, channels, samples, tiles, window, edge as u32,
+            unchecked queue, median_runs, grid, traces, medians, channels, samples, tiles, window, RUN, edge as u32,
             f32::INFINITY, f32::NAN, RUN + room / units, units, floats::<F>()
         )
     }
