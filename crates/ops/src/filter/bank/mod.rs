@@ -27,7 +27,7 @@ pub(crate) struct Taps {
 
 enum Weights<F: Real> {
     Host(Vec<Taps>),
-    Device(Plan<F::Sum>),
+    Device(Box<Plan<F::Sum>>),
 }
 
 pub(crate) struct Bank<F: Real> {
@@ -45,7 +45,7 @@ impl<F: Real> Bank<F> {
         let up = phases.len();
         let weights = match interop::queue(device) {
             None => Weights::Host(phases),
-            Some(_) => Weights::Device(Plan::shared(device, &phases, down)?),
+            Some(_) => Weights::Device(Box::new(Plan::shared(device, &phases, down)?)),
         };
         Ok(Self { device: device.clone(), up, down, channels: None, weights })
     }
@@ -64,7 +64,13 @@ impl<F: Real> Bank<F> {
     /// A filter for each channel, whose `len` weights are on a device, in rows of a multiple of 4.
     pub(crate) fn by_channel_on_device(weights: Buffer<F::Sum, 2>, firsts: &[i32], len: usize) -> Result<Self> {
         let (device, channels) = (weights.device().clone(), Some(firsts.len()));
-        Ok(Self { device, up: 1, down: 1, channels, weights: Weights::Device(Plan::by_channel(weights, firsts, len)?) })
+        Ok(Self {
+            device,
+            up: 1,
+            down: 1,
+            channels,
+            weights: Weights::Device(Box::new(Plan::by_channel(weights, firsts, len)?)),
+        })
     }
 
     /// `padding` is how far past an end the weights reach.
