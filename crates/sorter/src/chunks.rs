@@ -137,17 +137,29 @@ impl<'a> Reader<'a> {
         Ok(staging)
     }
 
-    /// A filter would spread one value that is not a number over the whole chunk.
-    fn check_finite(&self, chunk: u64, values: &[f32]) -> Result<()> {
+    /// A filter would spread one value that is not a number over the whole chunk. So one in the frames to sort is an
+    /// error, and one in a margin beyond them gives way to its channel's value in the nearest of them.
+    fn check_finite(&self, chunk: u64, values: &mut [f32]) -> Result<()> {
         let (info, (frames, first)) = (self.run.source.info(), self.stored(chunk));
-        for (frame, values) in frames.zip(values.chunks(info.stored_channels).skip(first)) {
-            if !values.iter().fold(true, |finite, value| finite & value.is_finite())
-                && let Some(&channel) = info.channels.iter().find(|&&channel| !values[channel].is_finite())
-            {
-                return Err(Error::invalid(format!(
-                    "channel {channel} is {} at sample {frame}: replace such values, or sort a stretch without them",
-                    values[channel]
-                )));
+        let (columns, range) = (info.stored_channels, &self.chunks.range);
+        let inside = frames.start.max(range.start)..frames.end.min(range.end);
+        let start = |frame: u64| (first + (frame - frames.start) as usize) * columns;
+        for at in (0..values.len()).step_by(columns) {
+            if values[at..at + columns].iter().fold(true, |finite, value| finite & value.is_finite()) {
+                continue;
+            }
+            let nearest = at.clamp(start(inside.start), start(inside.end - 1));
+            for &channel in &info.channels {
+                if values[at + channel].is_finite() {
+                    continue;
+                }
+                let (value, frame) = (values[nearest + channel], frames.start + (nearest / columns - first) as u64);
+                if !value.is_finite() {
+                    return Err(Error::invalid(format!(
+                        "channel {channel} is {value} at sample {frame}: replace such values, or sort a stretch without them"
+                    )));
+                }
+                values[at + channel] = value;
             }
         }
         Ok(())
