@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// Under this noise, in stored units and in the band, rounding to integers is a large part of it.
-const COARSE_NOISE: f64 = 0.5;
+const COARSE_NOISE: f64 = 1.0;
 
 pub(super) struct Levels {
     pub good: Vec<usize>,
