@@ -71,7 +71,9 @@ impl<'a> Pipeline<'a> {
     pub fn sort(&self, output: Option<(&OutputFolder, &Origin)>, observer: &dyn Observer) -> Result<Sorted> {
         let (run, chunks) = (self.run, &self.chunks);
         let open = |(folder, origin): (&OutputFolder, &Origin)| {
-            let inputs = (env!("CARGO_PKG_VERSION"), run.device, run.settings, &run.range, run.source.info());
+            // The host's name counts its threads, which change no result.
+            let device = (!run.device.is_host()).then_some(run.device);
+            let inputs = (env!("CARGO_PKG_VERSION"), device, run.settings, &run.range, run.source.info());
             Checkpoints::open(
                 folder.work_dir(),
                 origin.fingerprint.as_ref().map(|files| format!("{files}\n{inputs:?}")).as_deref(),
@@ -130,6 +132,8 @@ impl<'a> Pipeline<'a> {
             sorted.warnings.extend(warnings);
             measure(&mut sorted, &mut driver);
             write_summary(&to, &prepared, &motions, &sorted)?;
+            // The report reads every spike back, into the room that these leave.
+            drop((assigned, finished));
             driver.begin("report")?;
             spikecube_report::write(folder.staging_dir())?;
         }
