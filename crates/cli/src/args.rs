@@ -159,7 +159,7 @@ pub enum Selection {
 #[command(next_help_heading = "What the recording's metadata does not say")]
 pub struct Recording {
     /// A data file, its metadata file or a folder; several are joined in the order given
-    #[arg(value_name = "RECORDING", required = true, help_heading = "Arguments")]
+    #[arg(value_name = "RECORDING", required = true, help_heading = None)]
     paths: Vec<PathBuf>,
     /// Where the channels are: probeinterface or Kilosort JSON, .prb, chanMap.mat, or a table of x, y and shank
     #[arg(long, value_name = "FILE")]

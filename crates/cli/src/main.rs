@@ -21,6 +21,9 @@ use crate::{
     failure::{Failure, Result},
 };
 
+/// What follows a panic's own message. CubeCL panics on some faults of a driver.
+const UNEXPECTED: &str = "stopped by the fault above: if it is the device's, try again, or with --device host";
+
 fn run(command: Command) -> Result<()> {
     match command {
         Command::Demo(args) => demo::run(&args),
@@ -52,9 +55,7 @@ fn exit(status: c_int) -> ! {
 
 fn main() {
     let command = Command::parse();
-    // CubeCL panics on some faults of a driver. The panic's own message has been printed by then.
-    let unexpected = "stopped by the fault above: if it is the device's, try again, or with --device host";
-    let Err(failure) = catch_unwind(|| run(command)).unwrap_or_else(|_| Err(Failure::other(unexpected))) else {
+    let Err(failure) = catch_unwind(|| run(command)).unwrap_or_else(|_| Err(Failure::other(UNEXPECTED))) else {
         exit(0)
     };
     say(format!("error: {}", failure.message));
