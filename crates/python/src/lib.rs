@@ -1,1 +1,32 @@
-//! Python bindings of spikecube.
+//! The native half of the Python package. `python/spikecube` is the public API: it checks and converts arguments, and
+//! `_native.pyi` there gives the signatures of what is here.
+
+mod array;
+mod call;
+mod cluster;
+mod filter;
+mod sort;
+mod spikes;
+
+#[pyo3::pymodule]
+mod _native {
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::{
+        array::{Array, Device, devices},
+        cluster::{hdbscan, hdbscan_predict},
+        filter::{
+            Causal, decimate, delay, design, fir, gaussian, median, notch, reference, resample, subtract_template,
+            teager_kaiser, zero_phase,
+        },
+        sort::{Files, Reader, settings, sort},
+        spikes::{candidates, detect, features, find_peaks, fit_basis, neighbours, noise_level, snippets},
+    };
+
+    #[pymodule_init]
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        spikecube_core::cache_kernels();
+        module.add("VERSION", env!("CARGO_PKG_VERSION"))
+    }
+}

@@ -1,0 +1,73 @@
+"""Turning arguments into what the native module takes, with errors that name them."""
+
+import importlib.util
+import numbers
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats = NDArray[np.floating[Any]]
+
+# Positions within an array are 32-bit.
+MOST_INDEX = 2**32 - 1
+
+
+def require(module: str, user: str) -> None:
+    """Fails, saying how to install it, unless the optional `module` is there."""
+    if importlib.util.find_spec(module) is None:
+        raise ModuleNotFoundError(f"{user} needs {module}: pip install 'spikecube[{module}]'", name=module)
+
+
+def whole(name: str, value: Any, most: int = MOST_INDEX) -> int:
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not is_number or not 0 <= value <= most or value % 1:
+        raise ValueError(f"{name} is {value!r}: give a whole number from 0 to {most}")
+    return int(value)
+
+
+def whole_or_none(name: str, value: object, most: int = MOST_INDEX) -> int | None:
+    return None if value is None else whole(name, value, most)
+
+
+def real_array(name: str, values: ArrayLike, *axes: int) -> NDArray[Any]:
+    """The values as an array of real numbers, with one of the given numbers of axes."""
+    if np.ma.is_masked(values):
+        raise ValueError(f"{name} has masked values: fill them first")
+    array = np.asarray(values)
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{name} has the dtype {array.dtype}: give real numbers")
+    if array.ndim not in axes:
+        raise ValueError(f"{name} has the shape {array.shape}: give an array of {' or '.join(map(str, axes))} axes")
+    return array
+
+
+def reals(name: str, values: ArrayLike) -> list[float]:
+    listed: list[float] = real_array(name, values, 1).astype(np.float64).tolist()
+    return listed
+
+
+def indices(name: str, values: ArrayLike, length: int = MOST_INDEX + 1) -> list[int]:
+    array = real_array(name, values, 1)
+    if array.size and array.dtype.kind not in "iu":
+        raise ValueError(f"{name} has the dtype {array.dtype}: give integers")
+    if array.size and not 0 <= int(array.min()) <= int(array.max()) < length:
+        raise ValueError(f"{name} runs from {array.min()} to {array.max()}: give values from 0 to {length - 1}")
+    listed: list[int] = array.tolist()
+    return listed
+
+
+def for_each_channel(name: str, values: ArrayLike, channels: int) -> list[float]:
+    """One number for each channel, from as many or from one for all."""
+    array = real_array(name, values, 0, 1)
+    if array.ndim and len(array) != channels:
+        raise ValueError(f"{name} has {len(array)} values for {channels} channels: give one for each, or one for all")
+    return reals(name, np.broadcast_to(array, channels))
+
+
+def numbered(name: str, labels: ArrayLike | None, channels: int) -> list[int]:
+    """Each channel's label, of any type, as a number from 0. No labels are one group."""
+    array = np.zeros(channels) if labels is None else np.asarray(labels)
+    if array.shape != (channels,):
+        raise ValueError(f"{name} has the shape {array.shape}: give one label for each of the {channels} channels")
+    return indices(name, np.unique(array, return_inverse=True)[1])

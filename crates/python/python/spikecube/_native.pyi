@@ -1,0 +1,141 @@
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypedDict, final, type_check_only
+
+import numpy as np
+from numpy.typing import NDArray
+
+_Path: TypeAlias = str | os.PathLike[str]
+_F64: TypeAlias = NDArray[np.float64]
+_Floats: TypeAlias = NDArray[np.floating[Any]]
+_Sections: TypeAlias = list[list[float]]
+_Listed: TypeAlias = tuple[NDArray[np.uint32], NDArray[np.uint32], _F64]
+_Near: TypeAlias = tuple[list[list[float]], list[int], float, int]
+_Spikes: TypeAlias = tuple[list[int], list[int]]
+_Pair: TypeAlias = tuple[int, int]
+_Parameters: TypeAlias = tuple[int, int | None, float, int | None, str, bool]
+
+VERSION: str
+
+@final
+class Device:
+    def __new__(cls, name: str) -> Device: ...
+    @property
+    def name(self) -> str: ...
+    def release_memory(self) -> None: ...
+
+@final
+class Array:
+    def __new__(cls, device: Device, values: _Floats) -> Array: ...
+    @property
+    def shape(self) -> _Pair: ...
+    @property
+    def dtype(self) -> str: ...
+    @property
+    def device(self) -> Device: ...
+    def download(self) -> _Floats: ...
+
+@final
+class Causal:
+    def __new__(cls, first: Array, sos: _Sections, steady: bool) -> Causal: ...
+    def apply(self, traces: Array) -> Array: ...
+
+@final
+class Files:
+    def __new__(
+        cls,
+        paths: Sequence[_Path],
+        probe: _Path | None,
+        stream: str | None,
+        sample_rate: float | None,
+        channels: int | None,
+        dtype: str | None,
+        uv_per_bit: float | None,
+        offset: int | None,
+    ) -> Files: ...
+
+@final
+class Reader:
+    def __new__(
+        cls,
+        read: Callable[[int, int], NDArray[np.uint8]],
+        sample_rate: float,
+        shape: _Pair,
+        dtype: str,
+        boundaries: list[int],
+        probe: tuple[list[list[float]], list[int]] | None,
+        uv_per_bit: list[float] | None,
+        sample_shifts: list[float] | None,
+        files: tuple[list[str], int],
+        warnings: list[str],
+    ) -> Reader: ...
+
+@type_check_only
+class Outcome(TypedDict):
+    sample_rate: float
+    times: NDArray[np.uint64]
+    spike_units: NDArray[np.uint32]
+    units: list[tuple[str, int, int, list[tuple[str, float]]]]
+    blanked: list[_Pair]
+    warnings: list[str]
+    seconds: list[tuple[str, float]]
+
+def devices() -> list[str]: ...
+def design(
+    family: str, order: int, ripple_db: float, kind: str, cutoffs: tuple[float, float], rate: float
+) -> _Sections: ...
+def notch(frequency: float, quality: float, rate: float) -> _Sections: ...
+def zero_phase(traces: Array, sos: _Sections, edge: str, padding: int) -> Array: ...
+def fir(traces: Array, taps: list[float], centre: int, flip: bool, edge: str) -> Array: ...
+def gaussian(traces: Array, sigma: float, edge: str) -> Array: ...
+def median(traces: Array, window: int, edge: str) -> Array: ...
+def teager_kaiser(traces: Array, lag: int, edge: str) -> Array: ...
+def reference(traces: Array, operator: str, groups: list[int], masked: list[int]) -> Array: ...
+def resample(traces: Array, up: int, down: int, taps: list[float] | None, edge: str) -> Array: ...
+def decimate(traces: Array, factor: int, kind: str) -> Array: ...
+def delay(traces: Array, delays: list[float], radius: int, edge: str) -> Array: ...
+def subtract_template(
+    traces: Array,
+    shape: Sequence[int],
+    template: list[float],
+    centre: int,
+    events: list[int],
+    max_lag: int,
+    scale: bool,
+) -> tuple[Array, NDArray[np.int64], NDArray[np.bool_]]: ...
+def neighbours(near: _Near) -> list[list[int]]: ...
+def noise_level(traces: Array) -> _F64: ...
+def candidates(traces: Array, heights: list[float], polarity: str, range: _Pair) -> _Listed: ...
+def find_peaks(
+    traces: Array,
+    minima: bool,
+    ranges: Sequence[tuple[float, float]],
+    distance: int,
+    window: int | None,
+    width_depth: float,
+) -> tuple[_Listed, _F64, _F64]: ...
+def detect(
+    traces: Array, heights: list[float], near: _Near, polarity: str, exclusion: int, range: _Pair
+) -> _Listed: ...
+def snippets(
+    traces: Array, spikes: _Spikes, near: _Near, window: _Pair, align: bool, radius: int, subtract_mean: bool
+) -> tuple[Array, NDArray[np.uint32]]: ...
+def fit_basis(traces: Array, spikes: _Spikes, window: _Pair, components: int) -> _F64: ...
+def features(traces: Array, spikes: _Spikes, near: _Near, window: _Pair, components: list[float]) -> Array: ...
+def hdbscan(
+    device: Device, points: _Floats, parameters: _Parameters
+) -> tuple[NDArray[np.int32], _F64, _F64, _F64, _F64]: ...
+def hdbscan_predict(
+    device: Device, fitted: _Floats, new: _Floats, tree: _F64, core_distances: list[float], parameters: _Parameters
+) -> tuple[NDArray[np.int32], _F64]: ...
+def settings(changes: str) -> str: ...
+def sort(
+    recording: Files | Reader,
+    device: Device,
+    folder: _Path | None,
+    overwrite: bool,
+    settings: str,
+    range_s: tuple[float | None, float | None],
+    memory_budget: int | None,
+    progress: Callable[[str, int, int], object] | None,
+) -> Outcome: ...

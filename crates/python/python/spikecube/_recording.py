@@ -1,0 +1,178 @@
+"""A SpikeInterface recording as a source of samples for the sorter."""
+
+import contextlib
+import itertools
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from spikeinterface.core import BaseRecording, BinaryFolderRecording
+from spikeinterface.core.zarrextractors import ZarrRecordingExtractor
+
+from . import _native
+from ._checks import for_each_channel, numbered
+
+Shifts = Literal["auto"] | ArrayLike | None
+
+# The types that the sorter reads, and those that fit one of them.
+_SORTED_AS = {"int8": "int16", "uint8": "int16", "float16": "float32"} | {
+    name: name for name in ("int16", "uint16", "int32", "float32")
+}
+_MICRONS = {"um": 1.0, "mm": 1e3, "m": 1e6}
+# As in the sorter: without positions, this many channels are taken for one bundle of wires.
+_MOST_UNPLACED = 8
+
+
+class Frames:
+    """Reads the segments, joined end to end, in a type that the sorter takes."""
+
+    def __init__(self, recording: BaseRecording, parallel: bool) -> None:
+        self._recording = recording
+        # Some readers seek in one open file, or keep a cache that no lock guards.
+        self._turn = contextlib.nullcontext() if parallel else threading.Lock()
+        lengths = (int(recording.get_num_samples(segment)) for segment in range(recording.get_num_segments()))
+        self.starts = [0, *itertools.accumulate(lengths)]
+        stored = np.dtype(recording.get_dtype())
+        if stored.kind not in "iuf":
+            raise ValueError(f"the recording has the dtype {stored}: give one of integers or floats")
+        self.dtype = np.dtype(_SORTED_AS.get(stored.name, "float32"))
+        # A wider type's offset would use up the digits of float32. The sorter removes any offset in the end.
+        self._baseline = None
+        if stored.name not in _SORTED_AS and self.starts[-1]:
+            first = np.concatenate(list(self._pieces(0, min(self.starts[-1], 1001))))
+            self._baseline = np.nan_to_num(np.median(first, axis=0), posinf=0, neginf=0)
+
+    def _pieces(self, first: int, end: int) -> Iterator[NDArray[Any]]:
+        for segment, (opens, closes) in enumerate(itertools.pairwise(self.starts)):
+            low, high = max(first, opens) - opens, min(end, closes) - opens
+            if low >= high:
+                continue
+            with self._turn:
+                traces = np.asarray(self._recording.get_traces(segment_index=segment, start_frame=low, end_frame=high))
+            if traces.shape != (wanted := (high - low, self._recording.get_num_channels())):
+                raise ValueError(
+                    f"get_traces gave the shape {traces.shape} for frames {low} to {high} of segment {segment}, "
+                    f"not {wanted}: check that the recording's files are whole"
+                )
+            yield traces
+
+    def __call__(self, first: int, frames: int) -> NDArray[np.uint8]:
+        pieces = list(self._pieces(first, first + frames))
+        traces = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+        if self._baseline is not None:
+            traces = traces - self._baseline
+        return np.ascontiguousarray(traces, self.dtype).reshape(-1).view(np.uint8)
+
+
+def _probe(recording: BaseRecording, warnings: list[str]) -> tuple[list[list[float]], list[int]] | None:
+    """Positions in µm, and a shank for each combination of group, probe and shank."""
+    channels = recording.get_num_channels()
+    groups = np.array(numbered("the property group", recording.get_channel_groups(), channels))
+    if not recording.has_probe():
+        if not groups.any():
+            if channels > _MOST_UNPLACED:
+                raise ValueError(f"the recording does not say where its {channels} channels are: call its set_probe")
+            return None
+        if np.bincount(groups).max() > _MOST_UNPLACED:
+            raise ValueError(f"the recording has no probe, and a group of over {_MOST_UNPLACED}: call its set_probe")
+        warnings.append("the recording has no probe: each group of channels was taken for one bundle, 20 µm apart")
+        ranks = np.array([np.sum(groups[:channel] == group) for channel, group in enumerate(groups)])
+        return np.column_stack([200.0 * groups + 20 * (ranks % 2), 20 * (ranks // 2)]).tolist(), groups.tolist()
+
+    contacts = recording.get_probegroup().to_numpy(complete=True)
+    contacts = contacts[np.argsort(contacts["device_channel_indices"])]
+    keys = [
+        numbered(key, contacts[key], channels) for key in ("probe_index", "shank_ids") if key in contacts.dtype.names
+    ]
+    shanks = np.unique(np.column_stack([groups, *keys]), axis=0, return_inverse=True)[1].ravel()
+    positions = np.column_stack([contacts[axis] for axis in "xyz" if axis in contacts.dtype.names])
+    positions = positions * np.array([[_MICRONS[unit]] for unit in contacts["si_units"]])
+    if positions.shape[1] == 3:
+        extents = np.max([np.ptp(positions[shanks == shank], axis=0) for shank in np.unique(shanks)], axis=0)
+        flattest = 2 - int(np.argmin(extents[::-1]))
+        if extents[flattest] > 1:
+            warnings.append(f"the probe's shanks are not flat along any axis: {'xyz'[flattest]} was left out")
+        positions = np.delete(positions, flattest, axis=1)
+    return positions.tolist(), shanks.tolist()
+
+
+def _lineage(recording: BaseRecording) -> list[BaseRecording]:
+    """The recording and all that it was made from, an original last."""
+    found = [recording]
+    for each in found:
+        for value in each._kwargs.values():
+            values = (
+                value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else [value]
+            )
+            found += [parent for parent in values if isinstance(parent, BaseRecording) and parent not in found]
+    return found
+
+
+def _history(recording: BaseRecording) -> bytes:
+    """What a saved recording noted of the steps that made it. It is only searched for the names of classes."""
+    if isinstance(recording, ZarrRecordingExtractor):
+        return str(recording._root.attrs.get("provenance") or "").encode()
+    if isinstance(recording, BinaryFolderRecording):
+        return b"".join(path.read_bytes() for path in Path(recording._kwargs["folder_path"]).glob("provenance.*"))
+    return b""
+
+
+def sample_shifts(recording: BaseRecording, given: Shifts, warnings: list[str]) -> list[float] | None:
+    """The shifts that are still to be undone. SpikeInterface keeps the property after it has undone them."""
+    channels = recording.get_num_channels()
+    if not isinstance(given, str):
+        return None if given is None else for_each_channel("sample_shifts", given, channels)
+    if given != "auto":
+        raise ValueError(f"sample_shifts is {given!r}: give 'auto', None, or a number for each channel")
+    shifts = recording.get_property("inter_sample_shift")
+    if shifts is None:
+        return None
+    lineage = _lineage(recording)
+    history = b"".join(map(_history, lineage))
+    if b"PhaseShiftRecording" in history or any(type(each).__name__ == "PhaseShiftRecording" for each in lineage):
+        return None
+    # The history of a copy of a copy stops at the first copy.
+    is_whole = history and b"BinaryFolderRecording" not in history and b"ZarrRecording" not in history
+    is_copy = isinstance(lineage[-1], BinaryFolderRecording | ZarrRecordingExtractor)
+    if is_copy and lineage[-1].is_filtered() and not is_whole:
+        warnings.append(
+            "the recording was saved after filtering, so its inter_sample_shift was taken to be undone: if it was not, "
+            "pass it as sample_shifts="
+        )
+        return None
+    # A shift is a share of the sampling period, and resampling leaves the property as it was.
+    scale = recording.sampling_frequency / lineage[-1].sampling_frequency
+    return for_each_channel("inter_sample_shift", np.nan_to_num(shifts) * scale, channels)
+
+
+def _files(recording: BaseRecording, dtype: np.dtype[Any]) -> tuple[list[str], int]:
+    """The files in which Phy finds these very frames, if there are any."""
+    if recording.is_binary_compatible():
+        stored = recording.get_binary_description()
+        if stored["time_axis"] == 0 and np.dtype(stored["dtype"]) == dtype:
+            return [str(Path(path).absolute()) for path in stored["file_paths"]], int(stored["file_offset"])
+    return [], 0
+
+
+def reader(recording: BaseRecording, shifts: Shifts, parallel: bool) -> tuple[_native.Reader, list[int]]:
+    """The source, and the frame at which each segment starts, followed by the end of the last."""
+    frames, channels = Frames(recording, parallel), recording.get_num_channels()
+    gains = recording.get_channel_gains()
+    warnings: list[str] = []
+    probe, undo = _probe(recording, warnings), sample_shifts(recording, shifts, warnings)
+    source = _native.Reader(
+        frames,
+        float(recording.sampling_frequency),
+        (frames.starts[-1], channels),
+        frames.dtype.name,
+        frames.starts[1:-1],
+        probe,
+        None if gains is None else for_each_channel("gain_to_uV", gains, channels),
+        undo,
+        _files(recording, frames.dtype),
+        warnings,
+    )
+    return source, frames.starts

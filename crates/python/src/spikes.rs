@@ -1,0 +1,195 @@
+//! Peaks, spikes, snippets and features.
+
+use pyo3::prelude::*;
+use spikecube_core::{Buffer, Count, Device, Error};
+use spikecube_model::Probe;
+use spikecube_ops::{
+    peaks::{self, Conditions, Peaks, Polarity},
+    stats,
+};
+use spikecube_synapse::{
+    Neighbourhoods, Spikes, Window,
+    detect::{DetectOptions, detect_spikes},
+    extract::{ExtractOptions, extract_snippets},
+    features::{Basis, BasisFit},
+};
+
+use crate::{
+    array::{Array, Float, with_buffer},
+    call::{Flat, Result, choose, run},
+};
+
+/// Samples, channels and values.
+type Listed = (Flat<u32>, Flat<u32>, Flat<f64>);
+
+/// The fields of Python's `Neighbourhoods`.
+#[derive(FromPyObject)]
+pub struct Near(Vec<[f64; 2]>, Vec<u32>, f64, usize);
+
+impl Near {
+    fn on(&self, device: &Device) -> Result<Neighbourhoods> {
+        Ok(Neighbourhoods::new(device, &Probe::with_shanks(self.0.clone(), self.1.clone())?, self.2, self.3)?)
+    }
+}
+
+fn polarity_of(word: &str) -> Result<Polarity> {
+    let all = [("negative", Polarity::Negative), ("positive", Polarity::Positive), ("both", Polarity::Both)];
+    choose("polarity", word, &all)
+}
+
+fn upload<F: Float>(beside: &Buffer<F, 2>, values: &[f64]) -> Result<Buffer<F, 1>> {
+    let values: Vec<F> = values.iter().map(|&value| F::of(value)).collect();
+    Ok(Buffer::from_slice(beside.device(), [values.len()], &values)?)
+}
+
+fn widened<F: Float>(values: Vec<F>) -> Flat<f64> {
+    values.into_iter().map(F::as_f64).collect()
+}
+
+fn listed<F: Float>(peaks: &Peaks<F>) -> Result<Listed> {
+    let Peaks { samples, channels, values, count, .. } = peaks;
+    Ok((Flat(count.take(samples)?), Flat(count.take(channels)?), widened(count.take(values)?)))
+}
+
+/// Makes a list, and makes it again with more room until it fits.
+fn with_room<T>(
+    values: usize,
+    make: impl Fn(usize) -> spikecube_core::Result<T>,
+    count: impl Fn(&T) -> &Count,
+) -> Result<T> {
+    let mut capacity = values / 256 + 1024;
+    loop {
+        let list = make(capacity)?;
+        match count(&list).read() {
+            Err(Error::Overflow { needed, .. }) if needed > capacity => capacity = needed,
+            outcome => return Ok(outcome.map(|_| list)?),
+        }
+    }
+}
+
+#[pyfunction]
+pub fn neighbours(py: Python<'_>, near: Near) -> PyResult<Vec<Vec<u32>>> {
+    run(py, || {
+        let near = near.on(&Device::host())?;
+        Ok((0..near.channels()).map(|channel| near.of(channel).to_vec()).collect())
+    })
+}
+
+#[pyfunction]
+pub fn noise_level(py: Python<'_>, traces: &Array) -> PyResult<Flat<f64>> {
+    with_buffer!(py, traces, traces => Ok(widened(stats::noise_level(traces)?.to_vec()?)))
+}
+
+#[pyfunction]
+pub fn candidates(
+    py: Python<'_>,
+    traces: &Array,
+    heights: Vec<f64>,
+    polarity: &str,
+    range: (usize, usize),
+) -> PyResult<Listed> {
+    with_buffer!(py, traces, traces => {
+        let (heights, polarity) = (upload(traces, &heights)?, polarity_of(polarity)?);
+        let find = |capacity| peaks::candidates(traces, &heights, polarity, range.0..range.1, capacity);
+        listed(&with_room(traces.len(), find, |peaks| &peaks.count)?)
+    })
+}
+
+/// The peaks, their prominences and their widths.
+#[pyfunction]
+pub fn find_peaks(
+    py: Python<'_>,
+    traces: &Array,
+    minima: bool,
+    ranges: [(f64, f64); 3],
+    distance: usize,
+    window: Option<usize>,
+    width_depth: f64,
+) -> PyResult<(Listed, Flat<f64>, Flat<f64>)> {
+    let mut asked = Conditions::default();
+    [asked.height, asked.prominence, asked.width] = ranges.map(|(least, most)| least..=most);
+    (asked.minima, asked.distance, asked.window, asked.width_depth) = (minima, distance, window, width_depth);
+    with_buffer!(py, traces, traces => {
+        let find = |capacity| peaks::find_peaks(traces, &asked, capacity);
+        let found = with_room(traces.len(), find, |found| &found.peaks.count)?;
+        let count = &found.peaks.count;
+        Ok((listed(&found.peaks)?, widened(count.take(&found.prominences)?), widened(count.take(&found.widths)?)))
+    })
+}
+
+#[pyfunction]
+pub fn detect(
+    py: Python<'_>,
+    traces: &Array,
+    heights: Vec<f64>,
+    near: Near,
+    polarity: &str,
+    exclusion: usize,
+    range: (usize, usize),
+) -> PyResult<Listed> {
+    with_buffer!(py, traces, traces => {
+        let (heights, near, polarity) = (upload(traces, &heights)?, near.on(traces.device())?, polarity_of(polarity)?);
+        let find = |capacity| {
+            let mut options = DetectOptions::default();
+            (options.polarity, options.exclusion, options.capacity) = (polarity, exclusion, capacity);
+            detect_spikes(traces, &heights, &near, range.0..range.1, &options)
+        };
+        let found = with_room(traces.len(), find, |found| found.spikes.count())?;
+        let (spikes, count) = (&found.spikes, found.spikes.count());
+        let values = widened(count.take(&found.values)?);
+        Ok((Flat(count.take(spikes.samples())?), Flat(count.take(spikes.channels())?), values))
+    })
+}
+
+/// A row for every spike, the kept ones first, and which those are.
+#[pyfunction]
+pub fn snippets(
+    py: Python<'_>,
+    traces: &Array,
+    spikes: (Vec<u32>, Vec<u32>),
+    near: Near,
+    window: (usize, usize),
+    align: bool,
+    radius: usize,
+    subtract_mean: bool,
+) -> PyResult<(Array, Flat<u32>)> {
+    let mut options = ExtractOptions::default();
+    (options.align, options.radius, options.subtract_mean) = (align, radius, subtract_mean);
+    with_buffer!(py, traces, traces => {
+        let (spikes, near) = (Spikes::from_slices(traces.device(), &spikes.0, &spikes.1)?, near.on(traces.device())?);
+        let found = extract_snippets(traces, &spikes, &near, Window::new(window.0, window.1)?, &options)?;
+        let kept = found.kept.count.take(&found.kept.indices)?;
+        Ok((Array::of(found.values)?, Flat(kept)))
+    })
+}
+
+#[pyfunction]
+pub fn fit_basis(
+    py: Python<'_>,
+    traces: &Array,
+    spikes: (Vec<u32>, Vec<u32>),
+    window: (usize, usize),
+    components: usize,
+) -> PyResult<Flat<f64>> {
+    with_buffer!(py, traces, traces => {
+        let mut fit = BasisFit::new(Window::new(window.0, window.1)?);
+        fit.add(traces, &Spikes::from_slices(traces.device(), &spikes.0, &spikes.1)?)?;
+        Ok(Flat(fit.finish::<f64>(&Device::host(), components)?.components().to_vec()))
+    })
+}
+
+#[pyfunction]
+pub fn features(
+    py: Python<'_>,
+    traces: &Array,
+    spikes: (Vec<u32>, Vec<u32>),
+    near: Near,
+    window: (usize, usize),
+    components: Vec<f64>,
+) -> PyResult<Array> {
+    with_buffer!(py, traces, traces => {
+        let (spikes, near) = (Spikes::from_slices(traces.device(), &spikes.0, &spikes.1)?, near.on(traces.device())?);
+        let basis = Basis::new(traces.device(), Window::new(window.0, window.1)?, &components)?;
+        Array::of(basis.transform(traces, &spikes, &near)?)
+    })
+}
