@@ -1,0 +1,65 @@
+//! End-to-end tests, through the `spikecube` command.
+//!
+//! A case that sorts runs on the host and on the first of `wgpu` and `cpu` that `SPIKECUBE_BACKENDS` lists (without it,
+//! that the build has). The ignored ones read `SPIKECUBE_TEST_DATA` and `SPIKECUBE_TEST_NP2`.
+
+mod accuracy;
+mod dirty;
+mod edges;
+#[cfg(unix)]
+mod interruption;
+mod lab;
+mod limits;
+mod public_data;
+mod signal;
+mod usage;
+
+use std::{env, process::ExitCode};
+
+use libtest_mimic::{Arguments, Trial};
+
+use crate::lab::Lab;
+
+/// A case's path and its check, which fails by panicking.
+type Case = (&'static str, fn(&Lab));
+
+/// Lists checks under their own names.
+#[macro_export]
+macro_rules! cases {
+    ($($check:ident),+ $(,)?) => {
+        &[$((concat!(module_path!(), "::", stringify!($check)), $check)),+]
+    };
+}
+
+fn software_backend() -> Option<&'static str> {
+    let asked = |&(name, built): &(&str, bool)| {
+        env::var("SPIKECUBE_BACKENDS").map_or(built, |list| list.split(',').any(|listed| listed == name))
+    };
+    [("wgpu", cfg!(feature = "wgpu")), ("cpu", cfg!(feature = "cpu"))].into_iter().find(asked).map(|backend| backend.0)
+}
+
+fn main() -> ExitCode {
+    let everywhere = [
+        accuracy::CASES,
+        dirty::CASES,
+        edges::CASES,
+        #[cfg(unix)]
+        interruption::CASES,
+        limits::CASES,
+        public_data::CASES,
+    ];
+    let on_host = [usage::CASES, limits::HOST_CASES, public_data::HOST_CASES];
+    let mut trials = Vec::new();
+    for device in ["host"].into_iter().chain(software_backend()) {
+        let own = on_host.iter().filter(|_| device == "host");
+        for &(path, check) in everywhere.iter().chain(own).copied().flatten() {
+            let name = path.replacen(module_path!(), device, 1);
+            let trial = Trial::test(name, move || {
+                check(&Lab::new(device));
+                Ok(())
+            });
+            trials.push(trial.with_ignored_flag(path.contains("public_data")));
+        }
+    }
+    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
+}
