@@ -22,6 +22,9 @@ pub struct Options {
     /// More features to build with, such as a backend that is not to run
     #[arg(long, value_delimiter = ',')]
     features: Vec<String>,
+    /// The Cargo profile to build with
+    #[arg(long, default_value = "release")]
+    profile: String,
     /// First install what cpu and software wgpu need, on Debian or Ubuntu (with sudo, unless run as root)
     #[arg(long)]
     setup: bool,
@@ -53,7 +56,8 @@ pub fn run(options: &Options) -> Result<()> {
     }
     let extra = options.features.iter().map(String::as_str).chain(["kernel-cache"]);
     let features = Vec::from_iter(built.iter().copied().chain(extra).collect::<BTreeSet<_>>()).join(",");
-    let runtime = build_runtime_tests(&features)?;
+    let build = ["--profile", &options.profile, "--features", &features];
+    let runtime = build_runtime_tests(build)?;
     if let Some(path) = &options.export {
         fs::copy(&runtime, path).map_err(|cause| format!("cannot write the file {}: {cause}", path.display()))?;
         println!("run on the other machine: SPIKECUBE_BACKENDS={} {}", built.join(","), path.display());
@@ -68,7 +72,7 @@ pub fn run(options: &Options) -> Result<()> {
             running.push(backend);
         }
     }
-    let passed = run_tests(&features, &running, &mut table)?;
+    let passed = run_tests(build, &running, &mut table)?;
     print!("\n{table}");
     match running.iter().find(|backend| table.passed(backend) == 0) {
         _ if !passed => Err("the tests failed: see their output above".into()),
@@ -77,16 +81,16 @@ pub fn run(options: &Options) -> Result<()> {
     }
 }
 
-fn cargo_test(features: &str) -> Command {
+fn cargo_test(build: [&str; 4]) -> Command {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
-    cargo.args(["test", "--release", "--workspace", "--features", features]).stdout(Stdio::piped());
+    cargo.args(["test", "--workspace"]).args(build).stdout(Stdio::piped());
     cargo.envs(setup::data_home().map(|folder| ("XDG_DATA_HOME", folder)));
     cargo
 }
 
-fn build_runtime_tests(features: &str) -> Result<PathBuf> {
+fn build_runtime_tests(build: [&str; 4]) -> Result<PathBuf> {
     let arguments = ["--test", "runtime", "--no-run", "--message-format", "json-render-diagnostics"];
-    let output = cargo_test(features).args(arguments).stderr(Stdio::inherit()).output()?;
+    let output = cargo_test(build).args(arguments).stderr(Stdio::inherit()).output()?;
     let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>().map_while(Result::ok);
     let mut tests = messages.filter(|message| message["target"]["name"] == "runtime");
     let binary = tests.find_map(|message| message["executable"].as_str().map(PathBuf::from));
@@ -107,8 +111,8 @@ fn is_absent(runtime: &Path, backend: &str) -> Result<bool> {
 }
 
 /// Streams the output into the table and to the terminal, and says whether everything passed.
-fn run_tests(features: &str, backends: &[&str], table: &mut Table) -> Result<bool> {
-    let mut cargo = cargo_test(features);
+fn run_tests(build: [&str; 4], backends: &[&str], table: &mut Table) -> Result<bool> {
+    let mut cargo = cargo_test(build);
     // Windows drops a variable that is empty, and the tests would then ask for every backend.
     cargo.env("SPIKECUBE_BACKENDS", if backends.is_empty() { "host".into() } else { backends.join(",") });
     cargo.args(["--no-fail-fast", "--"]);
