@@ -145,7 +145,7 @@ def test_sample_shifts_are_undone_once(tmp_path):
     twice, doubts = spre.highpass_filter(si.load(tmp_path / "shifted"), 300.0).save(folder=tmp_path / "twice"), []
     assert _recording.sample_shifts(twice, "auto", doubts) is None and "sample_shifts=" in doubts[0]
     assert left(recording, None) is None and left(shifted, shifts) == shifts
-    assert left(spre.decimate(recording, 2)) == [shift / 2 for shift in shifts]
+    assert left(spre.decimate(recording, 2, antialias=True)) == [shift / 2 for shift in shifts]
 
 
 def test_noise_gives_an_empty_sorting_and_a_warning():
