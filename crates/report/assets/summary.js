@@ -20,18 +20,6 @@ function showTitle() {
 function showWarnings() {
   const warnings = [...(run?.warnings ?? [])];
   if (units.length === 0) warnings.push("The result has no spikes.");
-  const reasons = new Map();
-  for (const { channel, reason } of run?.bad_channels ?? []) {
-    reasons.set(reason, [...(reasons.get(reason) ?? []), channel]);
-  }
-  for (const [reason, channels] of reasons) {
-    warnings.push(`Left out (${reason}): ${channels.length === 1 ? "channel" : "channels"} ${channels.join(", ")}.`);
-  }
-  if (run?.blanked_stretches) {
-    const stretches = counted(run.blanked_stretches, "stretch", "stretches");
-    const [length, first] = [run.blanked_samples, run.blanked[0][0]].map((samples) => duration(samples / clock.rate));
-    warnings.push(`Blanked: ${stretches}, ${length} in all, the first at ${first}.`);
-  }
   const box = byId("warnings");
   box.hidden = !run && warnings.length === 0;
   box.classList.toggle("none", warnings.length === 0);

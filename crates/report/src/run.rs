@@ -11,7 +11,7 @@ use crate::{Error, Result, spread};
 const MOTION_TIMES: usize = 2_000;
 const MOTION_DEPTHS: usize = 32;
 
-/// The most blanked stretches that are drawn. All are counted.
+/// The most blanked stretches that are drawn.
 const BLANKED: usize = 5_000;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -26,12 +26,7 @@ pub(crate) struct Run {
     seconds: Vec<Stage>,
     peak_memory: Memory,
     warnings: Vec<String>,
-    bad_channels: Vec<BadChannel>,
     blanked: Vec<[u64; 2]>,
-    #[serde(skip_deserializing)]
-    blanked_stretches: usize,
-    #[serde(skip_deserializing)]
-    blanked_samples: f64,
     motion: Option<Motion>,
 }
 
@@ -54,12 +49,6 @@ struct Stage {
 struct Memory {
     host_bytes: Option<u64>,
     device_bytes: Option<u64>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct BadChannel {
-    channel: usize,
-    reason: String,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -86,8 +75,6 @@ pub(crate) fn read(path: &Path) -> Result<Option<Run>> {
     }
     let mut run = Run::deserialize(json).map_err(|cause| damaged(cause.to_string()))?;
 
-    run.blanked_stretches = run.blanked.len();
-    run.blanked_samples = run.blanked.iter().map(|[first, end]| end.saturating_sub(*first) as f64).sum();
     run.blanked = spread(run.blanked.into_iter(), BLANKED).collect();
     if let Some(Motion { times_s, depths_um, displacement_um: rows }) = run.motion.take() {
         if rows.len() != times_s.len() || rows.iter().any(|row| row.len() != depths_um.len()) {

@@ -106,6 +106,14 @@ impl Suite {
         self.add(path, |target| target.name == "host", |_| true, check);
     }
 
+    /// A check of each backend that reads public recordings, and so runs only with `--include-ignored`.
+    pub fn on_public_data(&mut self, path: &str, check: fn(&Device) -> Outcome) {
+        let first = self.trials.len();
+        self.add(path, |target| target.name != "host" && target.forms == Forms::Fastest, |_| true, check);
+        let added = self.trials.split_off(first);
+        self.trials.extend(added.into_iter().map(|trial| trial.with_ignored_flag(true)));
+    }
+
     fn add(
         &mut self,
         path: &str,

@@ -20,4 +20,6 @@ pub mod split;
 mod staging;
 
 pub use neighbourhoods::Neighbourhoods;
+pub use spikecube_core;
+pub use spikecube_model;
 pub use spikes::{Spikes, Window};

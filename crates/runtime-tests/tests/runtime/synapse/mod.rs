@@ -5,6 +5,7 @@ mod hdbscan;
 mod knn;
 mod matching;
 mod metrics;
+mod recording;
 mod scene;
 mod units;
 mod waveforms;
@@ -17,6 +18,7 @@ pub fn register(suite: &mut Suite) {
     knn::register(suite);
     matching::register(suite);
     metrics::register(suite);
+    recording::register(suite);
     units::register(suite);
     waveforms::register(suite);
 }
