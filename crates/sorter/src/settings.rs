@@ -131,7 +131,7 @@ settings! {
     /// Rounds of matching that sample and refining the units.
     fit_rounds: usize = 3, within 1..=20;
     /// How groups of spikes are divided.
-    splitter: Splitter = Splitter::Both;
+    splitter: Splitter = Splitter::Dip;
     /// The significance of a dip that divides two clusters.
     split_threshold: f64 = 1.5, within 0.0..=100.0;
     /// Templates closer than this are one unit.

@@ -45,7 +45,7 @@ pub(crate) fn stage_windows<F: Float, S: Float>(
         let sample = min(max(ends[row] as usize + at % tile.span, tile.span) - tile.span, samples - 1);
         let value = S::cast_from(traces[select(present, channels[row] as usize * samples + sample, 0usize)]);
         if at < comptime![tile.rows * tile.span] {
-            windows[row * comptime![tile.span | 1] + at % tile.span] = select(present, value, S::new(0.0));
+            windows[row * comptime![tile.span | 1] + at % tile.span] = select(present, value, S::new(0.0f32));
         }
     }
     sync_cube();

@@ -240,6 +240,7 @@ pub fn cache_kernels() -> bool {
         config.compilation.cache = true;
         config.environment.name = "spikecube".to_owned();
         config.environment.path = CacheConfig::Global;
+        config.environment.records.level = cubecl::records::RecordLevel::Off;
         CubeClRuntimeConfig::try_set(config.override_from_env())
     }
     #[cfg(not(feature = "kernel-cache"))]

@@ -69,7 +69,7 @@ fn zero_blank_blocks<F: Float>(
     let first = ABSOLUTE_POS % blocks * BLOCK;
     if ABSOLUTE_POS < channels * blocks && blanked[ABSOLUTE_POS % blocks] != 0 {
         for sample in first..min(first + BLOCK, samples) {
-            traces[ABSOLUTE_POS / blocks * samples + sample] = F::new(0.0);
+            traces[ABSOLUTE_POS / blocks * samples + sample] = F::new(0.0f32);
         }
     }
 }

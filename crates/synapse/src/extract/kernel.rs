@@ -49,13 +49,13 @@ fn alignment_taps<F: Float, S: Float>(
         if spike < capacity {
             let at = spike_channels[spike] as usize * samples + spike_samples[spike] as usize;
             let (before, after) = (S::cast_from(traces[at - 1]), S::cast_from(traces[at + 1]));
-            let denominator = S::new(2.0) * (before - S::new(2.0) * S::cast_from(traces[at]) + after);
-            let mut shift = S::new(0.0);
-            if denominator.abs() > S::new(1e-12) {
-                shift = clamp((before - after) / denominator, S::new(-0.5), S::new(0.5));
+            let denominator = S::new(2.0f32) * (before - S::new(2.0f32) * S::cast_from(traces[at]) + after);
+            let mut shift = S::new(0.0f32);
+            if denominator.abs() > S::new(1e-12f32) {
+                shift = clamp((before - after) / denominator, S::new(-0.5f32), S::new(0.5f32));
             }
             let first = ABSOLUTE_POS * (2 * radius + 1);
-            let mut sum = S::new(0.0);
+            let mut sum = S::new(0.0f32);
             for tap in 0..2 * radius + 1 {
                 let weight = sinc_weight::<S>(tap, shift, radius);
                 taps[first + tap] = weight;
@@ -102,7 +102,7 @@ fn gather_snippets<F: Float, S: Float>(
         #[unroll]
         for tap in 0..comptime![2 * radius + 1] {
             weights[tap] =
-                if comptime![radius == 0] { S::new(1.0) } else { taps[slot * comptime![2 * radius + 1] + tap] };
+                if comptime![radius == 0] { S::new(1.0f32) } else { taps[slot * comptime![2 * radius + 1] + tap] };
         }
         let rows = min(tile.rows, width - first_row);
         for row in range_stepped(UNIT_POS as usize, tile.rows, tile.units) {
@@ -113,7 +113,7 @@ fn gather_snippets<F: Float, S: Float>(
         stage_windows::<F, S>(traces, samples, &channels, &ends, &mut windows, tile);
         if subtract_mean {
             for row in range_stepped(UNIT_POS as usize, rows, tile.units) {
-                let mut sum = S::new(0.0);
+                let mut sum = S::new(0.0f32);
                 for at in row * stride..row * stride + len {
                     sum += interpolate::<S>(&windows, at, &weights, radius);
                 }

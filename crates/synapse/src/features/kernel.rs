@@ -9,7 +9,7 @@ use crate::{
     staging::{NO_CHANNEL, Tile, stage_windows},
 };
 
-/// One cube projects `tile.rows` consecutive (spike, neighbour) pairs; one unit, one pair on `group` components.
+/// One cube projects `tile.rows` consecutive (spike, neighbour) pairs; one unit, one pair on two components.
 ///
 /// `table` is `[channel, width]`, `basis` is `[component, tile.span]` and `features` is `[spike, component, width]`. A
 /// window ends `trail` samples after the spike's.
@@ -29,7 +29,6 @@ fn project_windows<F: Float, S: Float>(
     components: usize,
     trail: u32,
     #[comptime] tile: Tile,
-    #[comptime] group: usize,
     #[define(F, S)] _types: [ElemType; 2],
 ) {
     let stride = comptime![tile.span | 1];
@@ -46,29 +45,23 @@ fn project_windows<F: Float, S: Float>(
             ends[row] = sample + trail;
         }
         stage_windows::<F, S>(traces, samples, &channels, &ends, &mut windows, tile);
-        for job in range_stepped(UNIT_POS as usize, tile.rows * (components / group), tile.units) {
-            let (row, component) = (job % tile.rows, job / tile.rows * group);
-            let vectors = &basis[component * tile.span..(component + group) * tile.span];
-            let mut sums = Array::<S>::new(group);
-            #[unroll]
-            for k in 0..group {
-                sums[k] = S::new(0.0);
-            }
-            #[unroll(tile.span <= 128)]
+        for job in range_stepped(UNIT_POS as usize, tile.rows * components.div_ceil(2), tile.units) {
+            let (row, even) = (job % tile.rows, job / tile.rows * 2);
+            let odd = min(even + 1, components - 1);
+            let mut on_even = S::new(0.0f32);
+            let mut on_odd = S::new(0.0f32);
+            let (evens, odds) =
+                (&basis[even * tile.span..(even + 1) * tile.span], &basis[odd * tile.span..(odd + 1) * tile.span]);
+            #[unroll(tile.span <= 64)]
             for sample in 0..tile.span {
                 let value = windows[row * stride + sample];
-                #[unroll]
-                for k in 0..group {
-                    sums[k] = fma(value, vectors[k * tile.span + sample], sums[k]);
-                }
+                on_even = fma(value, evens[sample], on_even);
+                on_odd = fma(value, odds[sample], on_odd);
             }
             let pair = first + row;
             if pair < pairs {
-                #[unroll]
-                for k in 0..group {
-                    features[(pair / width * components + component + k) * width + pair % width] =
-                        F::cast_from(sums[k]);
-                }
+                features[(pair / width * components + even) * width + pair % width] = F::cast_from(on_even);
+                features[(pair / width * components + odd) * width + pair % width] = F::cast_from(on_odd);
             }
         }
     }
@@ -83,7 +76,7 @@ pub(super) fn project<F: Real>(
     features: &mut Buffer<F, 3>,
 ) -> Result<()> {
     let ([channels, samples], [capacity, components, width]) = (traces.shape(), features.shape());
-    let (len, group) = (basis.window.samples(), if components % 2 == 0 { 2usize } else { 1 });
+    let len = basis.window.samples();
     let tile = Tile::new::<F::Sum>(32, len, queue.tiles(1, if len > 64 { 256 } else { 128 }).units());
     let (grid, trail) =
         (queue.tiles((capacity * width).div_ceil(tile.rows), tile.units), (len - basis.window.before()) as u32);
@@ -92,6 +85,6 @@ pub(super) fn project<F: Real>(
     unsafe {
         launch!(unchecked queue, project_windows, grid, traces, spikes.samples(), spikes.channels(),
             spikes.count().buffer(), table, &basis.on_device, features, capacity, channels, samples, width, components,
-            trail, tile, group, floats::<F>())
+            trail, tile, floats::<F>())
     }
 }
