@@ -5,12 +5,10 @@ use std::{
     env, fs,
     io::{self, BufRead, BufReader, Write},
     path::{Path, PathBuf},
-    process::{Command, Stdio},
+    process::Command,
 };
 
-use serde_json::Value;
-
-use crate::{Result, answer, setup, table::Table};
+use crate::{Result, answer, cargo, executable, setup, table::Table};
 
 const BACKENDS: [&str; 3] = ["cpu", "wgpu", "cuda"];
 
@@ -57,7 +55,7 @@ pub fn run(options: &Options) -> Result<()> {
     let extra = options.features.iter().map(String::as_str).chain(["kernel-cache"]);
     let features = Vec::from_iter(built.iter().copied().chain(extra).collect::<BTreeSet<_>>()).join(",");
     let build = ["--profile", &options.profile, "--features", &features];
-    let runtime = build_runtime_tests(build)?;
+    let runtime = executable(cargo_test(build).args(["--test", "runtime", "--no-run"]), "runtime")?;
     if let Some(path) = &options.export {
         fs::copy(&runtime, path).map_err(|cause| format!("cannot write the file {}: {cause}", path.display()))?;
         println!("run on the other machine: SPIKECUBE_BACKENDS={} {}", built.join(","), path.display());
@@ -82,19 +80,9 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 fn cargo_test(build: [&str; 4]) -> Command {
-    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
-    cargo.args(["test", "--workspace"]).args(build).stdout(Stdio::piped());
-    cargo.envs(setup::data_home().map(|folder| ("XDG_DATA_HOME", folder)));
+    let mut cargo = cargo();
+    cargo.args(["test", "--workspace"]).args(build);
     cargo
-}
-
-fn build_runtime_tests(build: [&str; 4]) -> Result<PathBuf> {
-    let arguments = ["--test", "runtime", "--no-run", "--message-format", "json-render-diagnostics"];
-    let output = cargo_test(build).args(arguments).stderr(Stdio::inherit()).output()?;
-    let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>().map_while(Result::ok);
-    let mut tests = messages.filter(|message| message["target"]["name"] == "runtime");
-    let binary = tests.find_map(|message| message["executable"].as_str().map(PathBuf::from));
-    Ok(binary.ok_or("the runtime tests did not build: if LLVM or a compiler is missing, add --setup")?)
 }
 
 /// Whether the backend's first test finds no device. Any other failure is left for the whole run to show.
