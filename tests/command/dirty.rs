@@ -85,7 +85,7 @@ fn noise_under_one_count_everywhere_is_named(lab: &Lab) {
 }
 
 fn every_sample_type_gives_the_same_units(lab: &Lab) {
-    let signal = Signal::new(&tetrode(2.0));
+    let signal = Signal::new(&tetrode(lab.size(2.0, 1.0)));
     let plain = lab.sort(&signal.save(lab), "int16");
     plain.assert_finds_all(&signal.truth);
     let check = |arguments: String, dtype: &str| {

@@ -48,7 +48,7 @@ fn main() -> ExitCode {
         limits::CASES,
         public_data::CASES,
     ];
-    let on_host = [usage::CASES, limits::HOST_CASES, public_data::HOST_CASES];
+    let on_host = [usage::CASES, accuracy::HOST_CASES, limits::HOST_CASES, public_data::HOST_CASES];
     let mut trials = Vec::new();
     for device in ["host"].into_iter().chain(software_backend()) {
         let own = on_host.iter().filter(|_| device == "host");
