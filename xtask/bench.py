@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import Any
 
 SECONDS = {"static": 600, "drift": 360}
+MEMORIES = ("host_bytes", "device_bytes")
 WELL_DETECTED = 0.8
 OPERATIONS = "peak_candidates|template_|snippets_sinc|svd_features|bandpass/|common_median|resample_poly"
 
@@ -67,7 +68,8 @@ class Bench:
         files = [out / f"{copy}.bin" for copy in range(copies)]
         for file in files:
             os.link(recording / "recording.bin", file)
-        described = ("--probe", recording / "probe.json", "--sample-rate", 30_000, "--channels", 384)
+        info, probe = json.loads((recording / "info.json").read_text()), recording / "probe.json"
+        described = ("--probe", probe, "--sample-rate", info["sample_rate"], "--channels", info["channels"])
         start = time.perf_counter()
         output(self.spikecube, "sort", *files, *described, "--out", out / "phy", *flags, **env)
         return time.perf_counter() - start, out / "phy"
@@ -180,7 +182,6 @@ def clustering(bench: Bench) -> None:
     peers("fast_hdbscan", bench.script("peer_ops.py", "fast_hdbscan"))
 
 
-MEMORIES = ("host_bytes", "device_bytes")
 PARTS = {part.__name__: part for part in (speed, kilosort, accuracy, operations, clustering)}
 
 
@@ -198,6 +199,7 @@ def main() -> None:
     parts = arguments.pop("parts") or list(PARTS)
     if unknown := set(parts) - set(PARTS):
         parser.error(f"unknown part {unknown.pop()}: choose from {', '.join(PARTS)}")
+    arguments = {name: path and path.resolve() for name, path in arguments.items()}
     arguments["work"].mkdir(parents=True, exist_ok=True)
     for part in parts:
         PARTS[part](Bench(**arguments))
