@@ -197,7 +197,7 @@ impl Recording {
 #[derive(Args)]
 #[command(next_help_heading = "Where it runs")]
 pub struct On {
-    /// auto, host, cpu, wgpu[:N] or cuda[:N]; auto takes CUDA, else a hardware wgpu adapter, else the host
+    /// auto, host, cpu, wgpu or cuda, with :N for a later card; auto takes CUDA, else a hardware wgpu adapter, else the host
     #[arg(long, default_value = "auto")]
     pub device: DeviceSpec,
 }
