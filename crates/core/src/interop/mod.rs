@@ -15,14 +15,16 @@
 //!     }
 //! }
 //!
-//! let device = Device::open(DeviceSpec::Auto)?;
-//! let mut values = Buffer::from_slice(&device, [3], &[1.0f32, 2.0, 3.0])?;
-//! match interop::queue(&device) {
-//!     Some(queue) => launch!(queue, square, queue.elementwise(3), &mut values, 3)?,
-//!     None => values.as_host_mut()?.iter_mut().for_each(|value| *value *= *value),
+//! fn main() -> spikecube_core::Result<()> {
+//!     let device = Device::open(DeviceSpec::Auto)?;
+//!     let mut values = Buffer::from_slice(&device, [3], &[1.0f32, 2.0, 3.0])?;
+//!     match interop::queue(&device) {
+//!         Some(queue) => launch!(queue, square, queue.elementwise(3), &mut values, 3)?,
+//!         None => values.as_host_mut()?.iter_mut().for_each(|value| *value *= *value),
+//!     }
+//!     assert_eq!(values.to_vec()?, [1.0, 4.0, 9.0]);
+//!     Ok(())
 //! }
-//! assert_eq!(values.to_vec()?, [1.0, 4.0, 9.0]);
-//! # Ok::<(), spikecube_core::Error>(())
 //! ```
 
 mod cube_wide;
