@@ -4,6 +4,8 @@
 //! that the build has). The ignored ones read `SPIKECUBE_TEST_DATA` and `SPIKECUBE_TEST_NP2`.
 
 mod accuracy;
+#[cfg(target_os = "linux")]
+mod device_faults;
 mod dirty;
 mod edges;
 #[cfg(unix)]
@@ -49,9 +51,17 @@ fn main() -> ExitCode {
         public_data::CASES,
     ];
     let on_host = [usage::CASES, accuracy::HOST_CASES, limits::HOST_CASES, public_data::HOST_CASES];
+    let on_wgpu = [
+        #[cfg(target_os = "linux")]
+        device_faults::CASES,
+    ];
     let mut trials = Vec::new();
     for device in ["host"].into_iter().chain(software_backend()) {
-        let own = on_host.iter().filter(|_| device == "host");
+        let own: &[&[Case]] = match device {
+            "host" => &on_host,
+            "wgpu" => &on_wgpu,
+            _ => &[],
+        };
         for &(path, check) in everywhere.iter().chain(own).copied().flatten() {
             let name = path.replacen(module_path!(), device, 1);
             let trial = Trial::test(name, move || {

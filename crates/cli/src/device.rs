@@ -2,7 +2,7 @@
 
 use std::{
     mem::ManuallyDrop,
-    panic::{self, resume_unwind},
+    panic::resume_unwind,
     thread::{self, JoinHandle},
 };
 
@@ -10,9 +10,8 @@ use indicatif::HumanBytes;
 use spikecube_core::{Device, DeviceSpec, cache_kernels};
 
 use crate::{
-    Result, UNEXPECTED,
+    Result,
     console::{print, say},
-    exit,
 };
 
 /// A device that opens on its own thread, since a driver takes longer to start than any file to open.
@@ -27,20 +26,9 @@ impl Opening {
     /// Says which device it is. The system frees it, at the exit.
     pub fn wait(self) -> Result<ManuallyDrop<Device>> {
         let device = self.1.join().unwrap_or_else(|panic| resume_unwind(panic))?;
-        end_at_a_panic();
         say(format!("device: {device}{}", if self.0 == DeviceSpec::Auto { ", chosen by auto" } else { "" }));
         Ok(ManuallyDrop::new(device))
     }
-}
-
-/// CubeCL carries on after a panic on one of its threads, and its next results are then wrong without a word.
-fn end_at_a_panic() {
-    let show = panic::take_hook();
-    panic::set_hook(Box::new(move |fault| {
-        show(fault);
-        say(format!("error: {UNEXPECTED}"));
-        exit(1)
-    }));
 }
 
 pub fn list() -> Result<()> {

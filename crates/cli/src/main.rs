@@ -11,18 +11,15 @@ mod progress;
 mod sort;
 mod validate;
 
-use std::{ffi::c_int, panic::catch_unwind};
+use std::ffi::c_int;
 
 use clap::{CommandFactory, Parser};
 
 use crate::{
     args::Command,
     console::{print, say},
-    failure::{Failure, Result},
+    failure::{Failure, Result, without_panics},
 };
-
-/// What follows a panic's own message. CubeCL panics on some faults of a driver.
-const UNEXPECTED: &str = "stopped by the fault above: if it is the device's, try again, or with --device host";
 
 fn run(command: Command) -> Result<()> {
     match command {
@@ -55,9 +52,7 @@ fn exit(status: c_int) -> ! {
 
 fn main() {
     let command = Command::parse();
-    let Err(failure) = catch_unwind(|| run(command)).unwrap_or_else(|_| Err(Failure::other(UNEXPECTED))) else {
-        exit(0)
-    };
+    let Err(failure) = without_panics(|| run(command)) else { exit(0) };
     say(format!("error: {}", failure.message));
     exit(if failure.is_bad_input { 2 } else { 1 })
 }

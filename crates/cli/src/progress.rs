@@ -53,6 +53,9 @@ pub fn watch<T>(stopped: &'static str, work: impl FnOnce(&dyn Observer) -> spike
     let progress = Progress { bar: bar.with_finish(ProgressFinish::AndClear), named: RefCell::default() };
     work(&progress).map_err(|error| match error {
         spikecube_sorter::Error::Interrupted => Failure::other(stopped),
+        spikecube_sorter::Error::Compute(spikecube_core::Error::Device(fault)) => {
+            Failure::other(format!("{fault}\n--device chooses the device, and --memory-budget limits its memory"))
+        }
         other => other.into(),
     })
 }

@@ -1,6 +1,6 @@
 //! Uploads with no copy on the host.
 
-use std::mem::MaybeUninit;
+use std::{convert::Infallible, mem::MaybeUninit};
 
 use cubecl::{
     bytes::{AccessError, AccessPolicy, AllocationController, AllocationProperty, Bytes},
@@ -35,12 +35,15 @@ enum Memory {
 }
 
 impl<T: Element, const R: usize> Staging<T, R> {
-    /// Memory with any contents for a buffer of `shape`. Fails as [`Buffer::empty`] does.
+    /// Memory with any contents for a buffer of `shape`. Fails as [`Buffer::empty`] does, or if the device has.
     pub fn new(device: &Device, shape: [usize; R]) -> Result<Self> {
         let bytes = checked_bytes::<T>(device, &shape)?;
         let memory = match &device.queue {
             None => Memory::Host(device.pool.take(bytes)?),
-            Some(queue) => Memory::ForClient(queue.client().clone(), pinned(queue.client(), padded(bytes))),
+            Some(queue) => {
+                let bytes = device.wait(|| Ok::<_, Infallible>(pinned(queue.client(), padded(bytes))))?;
+                Memory::ForClient(queue.client().clone(), bytes)
+            }
         };
         Ok(Self { device: device.clone(), shape, memory, element: std::marker::PhantomData })
     }

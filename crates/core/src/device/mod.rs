@@ -1,14 +1,10 @@
 //! Where buffers live and operations run.
 
+mod fault;
 mod pool;
 mod spec;
-mod watch;
 
-use std::{
-    fmt,
-    panic::{AssertUnwindSafe, catch_unwind},
-    sync::Arc,
-};
+use std::{convert::Infallible, fmt, sync::Arc};
 
 use cubecl::{
     MemoryScope,
@@ -61,7 +57,7 @@ pub struct Device {
     pub(crate) pool: Arc<pool::Pool>,
     limits: Limits,
     pub(crate) poisons: bool,
-    watch: Option<watch::Watch>,
+    watch: Option<fault::Watch>,
 }
 
 impl Device {
@@ -87,8 +83,7 @@ impl Device {
         let spec = spec.resolve();
         let Some(found) = spec.find()? else { return Ok(Self::host()) };
         // CubeCL panics where a driver refuses a context, as it does when another process holds all the memory.
-        let client = catch_unwind(AssertUnwindSafe(|| found.client())).map_err(|panic| {
-            let cause = panic.downcast_ref::<String>().map_or("its driver refused", String::as_str);
+        let client = fault::Watch::start().run(|| Ok::<_, Infallible>(found.client())).map_err(|cause| {
             Error::Device(format!("device {spec} did not start ({cause}): check that it has free memory and a driver"))
         })?;
         Ok(Self::of_client(Some(spec), Queue::on_one_stream(client)))
@@ -102,7 +97,7 @@ impl Device {
             pool: Arc::default(),
             limits,
             poisons: false,
-            watch: Some(watch::Watch::start()),
+            watch: Some(fault::Watch::start()),
         }
     }
 
@@ -155,34 +150,25 @@ impl Device {
     /// Waits until all queued work is done. Fails if the device did.
     pub fn sync(&self) -> Result<()> {
         let Some(queue) = &self.queue else { return Ok(()) };
-        self.outcome(cubecl::future::block_on(queue.client().sync()))
+        self.wait(|| cubecl::future::block_on(queue.client().sync()))
     }
 
-    /// The device memory that this process holds for buffers, in use or kept for reuse; `None` on the host.
+    /// The device memory that this process holds for buffers, in use or kept for reuse; `None` on the host, and once the
+    /// device has failed.
     pub fn reserved_bytes(&self) -> Option<u64> {
-        Some(self.queue.as_ref()?.client().memory_report(MemoryScope::Device).usage().bytes_reserved)
+        let client = self.queue.as_ref()?.client();
+        self.wait(|| Ok::<_, Infallible>(client.memory_report(MemoryScope::Device).usage().bytes_reserved)).ok()
     }
 
     /// Gives back the memory that is kept for reuse. Fails if the device did.
     pub fn release_memory(&self) -> Result<()> {
         self.pool.clear();
-        self.queue.as_ref().map_or(Ok(()), |queue| self.outcome(queue.client().memory_cleanup()))
+        self.queue.as_ref().map_or(Ok(()), |queue| self.wait(|| queue.client().memory_cleanup()))
     }
 
-    /// The result of a wait on the device, unless any work before it was lost to a panic.
-    pub(crate) fn outcome<T>(&self, result: Result<T, impl fmt::Display>) -> Result<T> {
-        match self.watch.and_then(watch::Watch::first_panic) {
-            Some(panic) => Err(self.fault(&panic)),
-            None => result.map_err(|fault| self.fault(&fault)),
-        }
-    }
-
-    fn fault(&self, fault: &dyn fmt::Display) -> Error {
-        // CubeCL's messages run over many lines and end in a backtrace.
-        let text = fault.to_string();
-        let lines = text.lines().map(str::trim).take_while(|line| !line.to_lowercase().contains("backtrace"));
-        let cause = lines.filter(|line| !line.is_empty()).take(12).collect::<Vec<_>>().join(" ");
-        Error::Device(format!("{self} failed: {cause}"))
+    /// Makes a call that waits on CubeCL. It fails also where any work before it was lost to a panic.
+    pub(crate) fn wait<T, E: fmt::Display>(&self, call: impl FnOnce() -> Result<T, E>) -> Result<T> {
+        self.watch.unwrap_or_else(fault::Watch::start).run(call).map_err(|cause| fault::explained(self, &cause))
     }
 }
 
