@@ -35,7 +35,7 @@ fn troubled_tissue_is_sorted_well(lab: &Lab) {
     let channels = options.probe.channels();
     options.sample_rate = lab.size(30_000.0, RATE as f64);
     (options.uv_per_bit, options.interference_uv) = (2.34375, 5.0);
-    options.sample_shifts = Some(probes::neuropixels_sample_shifts(channels));
+    options.sample_shifts = Some(probes::neuropixels_sample_shifts(channels).unwrap());
     options.bad_channels = vec![(5, Fault::Flat), (10, Fault::Noisy(10.0))];
     let population = &mut options.population;
     (population.count, population.snr, population.rate_hz) = (channels.div_ceil(4), 8.0..=25.0, 6.0..=15.0);
@@ -65,4 +65,7 @@ fn validate_gets_its_large_units_back(lab: &Lab) {
     assert_eq!(sum(&rows, 1), 18.0);
     assert!(sum(&rows[3..], 2) >= 0.7 * sum(&rows[3..], 1), "{}", ended.stdout);
     assert_eq!(std::fs::read_dir(lab.path("")).unwrap().count(), 3, "it writes nothing");
+    lab.run("validate data.bin --channels 4 --sample-rate 16000 --end 0.3 --device host").expect(2, &["5 s or more"]);
+    lab.resize("zeros.bin", 1 << 20);
+    lab.run("validate zeros.bin --channels 4 --sample-rate 16000 --device host").expect(2, &["every channel is flat"]);
 }

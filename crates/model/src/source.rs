@@ -54,8 +54,16 @@ impl FromStr for SampleType {
     }
 }
 
-/// The Rust type of a [`SampleType`].
-pub trait Sample: bytemuck::Pod + Send + Sync + Into<f64> {
+mod sealed {
+    pub trait Sealed {}
+    impl Sealed for i16 {}
+    impl Sealed for u16 {}
+    impl Sealed for i32 {}
+    impl Sealed for f32 {}
+}
+
+/// The Rust type of a [`SampleType`]. No other type can implement it.
+pub trait Sample: sealed::Sealed + bytemuck::Pod + Send + Sync + Into<f64> {
     /// The encoding that this type stands for.
     const TYPE: SampleType;
 }
@@ -194,6 +202,11 @@ pub trait Source: Send + Sync {
     ///
     /// Fails where [`SourceInfo::check_read`] does, and never fills only a part. `out` may have any alignment.
     fn read(&self, first: u64, out: &mut [u8]) -> Result<()>;
+
+    /// Fails if the source knows that it holds nothing to sort, as a stream of field potentials does. A sorter asks first.
+    fn check_sortable(&self) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// A recording held in memory.

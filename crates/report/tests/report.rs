@@ -54,6 +54,15 @@ fn page(folder: &Path) -> String {
     fs::read_to_string(spikecube_report::write(folder).unwrap()).unwrap()
 }
 
+#[test]
+fn only_our_own_page_is_replaced() {
+    let folder = three_units();
+    assert_eq!(page(folder.path()), page(folder.path()));
+    fs::write(folder.path().join("report.html"), "mine").unwrap();
+    assert!(spikecube_report::write(folder.path()).unwrap_err().to_string().contains("not spikecube's"));
+    assert_eq!(fs::read(folder.path().join("report.html")).unwrap(), b"mine");
+}
+
 /// The JSON in the script element with this id.
 fn embedded(html: &str, id: &str) -> Value {
     let after = html.split_once(&format!(r#"<script id="{id}" type="application/json">"#)).expect("no such element").1;

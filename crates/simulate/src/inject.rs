@@ -41,6 +41,10 @@ impl<S: Deref<Target: Source> + Send + Sync> Source for Injected<S> {
         self.source.info()
     }
 
+    fn check_sortable(&self) -> Result<()> {
+        self.source.check_sortable()
+    }
+
     fn read(&self, first: u64, out: &mut [u8]) -> Result<()> {
         self.info().check_read(first, out.len())?;
         self.source.read(first, out)?;

@@ -20,8 +20,10 @@ pub fn neuropixels(channels: usize) -> Result<Probe> {
 }
 
 /// The sampling shifts of a Neuropixels 1.0 probe, whose converters each serve 12 channels in 13 cycles.
-pub fn neuropixels_sample_shifts(channels: usize) -> Vec<f64> {
-    (0..channels).map(|channel| (channel / 2 % 12) as f64 / 13.0).collect()
+///
+/// Fails as [`neuropixels`] does.
+pub fn neuropixels_sample_shifts(channels: usize) -> Result<Vec<f64>> {
+    Ok((0..neuropixels(channels)?.channels()).map(|channel| (channel / 2 % 12) as f64 / 13.0).collect())
 }
 
 fn laid_out(channels: usize, position: impl Fn(usize) -> [f64; 2]) -> Result<Probe> {

@@ -45,7 +45,7 @@ fn assert_near(found: f64, expected: f64, tolerance: f64) {
 fn the_cut_of_reads_changes_no_byte() {
     let mut options = Options::tissue(probes::neuropixels(12).unwrap(), 200_000.0);
     options.sample_type = SampleType::F32;
-    options.sample_shifts = Some(probes::neuropixels_sample_shifts(12));
+    options.sample_shifts = Some(probes::neuropixels_sample_shifts(12).unwrap());
     options.interference_uv = 5.0;
     options.bad_channels = vec![(3, Fault::Noisy(4.0))];
     options.saturations.push(100..700);

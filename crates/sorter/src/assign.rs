@@ -51,12 +51,11 @@ pub(crate) fn assign(
     let work = |chunk: u64| {
         let ((mut traces, blanked), knots) = (prepared.whitened(chunk)?, prepared.knots(chunk));
         let matches = matcher.subtract(chunk, &knots, &mut traces)?;
-        let (samples, channels): (Vec<u32>, Vec<u32>) =
-            matches.iter().map(|spike| (spike.sample, shapes[spike.template as usize].channel)).unzip();
-        let mut features =
-            basis.transform(&traces, &Spikes::from_slices(run.device, &samples, &channels)?, &near)?.to_vec()?;
+        let peaks = || matches.iter().map(|spike| (spike.sample, shapes[spike.template as usize].channel));
+        let mut features = basis.transform(&traces, &Spikes::from_pairs(run.device, peaks())?, &near)?.to_vec()?;
         let mut positions = Vec::with_capacity(matches.len());
-        for ((spike, &channel), features) in matches.iter().zip(&channels).zip(features.chunks_mut(few.dimensions())) {
+        for ((spike, (_, channel)), features) in matches.iter().zip(peaks()).zip(features.chunks_mut(few.dimensions()))
+        {
             let template = &subtracted[spike.template as usize][knots[channel as usize]];
             add_scaled(features, template, spike.amplitude);
             // The centre of mass of what the spike shares with its template, in which noise averages out.

@@ -13,7 +13,7 @@ use crate::{
     Origin, Result, Sorted,
     assign::{Assigned, PHY_COMPONENTS, feature_width},
     error::failed,
-    finish::{DROPPED, Finished},
+    finish::Finished,
     learn::unit::Shape,
     prepare::Prepared,
     run::Run,
@@ -67,8 +67,7 @@ pub(crate) fn write_phy(
         }
     }
 
-    let kept = || (0..assigned.units.len()).filter(|&spike| finished.spike_units[spike] != DROPPED);
-    let positions: Vec<[f32; 2]> = kept().map(|spike| assigned.positions[spike]).collect();
+    let positions: Vec<[f32; 2]> = finished.kept().map(|spike| assigned.positions[spike]).collect();
     let names = finished.units.first().map_or(&[][..], |unit| &unit.metrics);
     let columns: Vec<Vec<f64>> =
         (0..names.len()).map(|at| finished.units.iter().map(|unit| unit.metrics[at].1).collect()).collect();

@@ -17,7 +17,17 @@ use crate::{
 };
 
 /// A unit that no spike belongs to.
-pub(crate) const DROPPED: u32 = u32::MAX;
+const DROPPED: u32 = u32::MAX;
+
+/// The metrics that follow SpikeInterface's.
+const OWN_METRICS: [&str; 3] = ["peak_amplitude", "missed_fraction", "template_norm"];
+
+impl Unit {
+    /// The names of [`Unit::metrics`], in order: a result with no units has the same columns as any other.
+    pub fn metric_names() -> Vec<&'static str> {
+        Quality::NAMES.iter().copied().chain(OWN_METRICS).collect()
+    }
+}
 
 /// The final units, and how the matched spikes map to them.
 pub(crate) struct Finished {
@@ -32,6 +42,13 @@ pub(crate) struct Finished {
     pub similar: Vec<f32>,
     /// `[cleaned channel, whitened channel]`.
     pub unwhitening: Mat<f64>,
+}
+
+impl Finished {
+    /// The matched spikes that have a unit.
+    pub fn kept(&self) -> impl Iterator<Item = usize> {
+        (0..self.spike_units.len()).filter(|&spike| self.spike_units[spike] != DROPPED)
+    }
 }
 
 /// The share of a unit's spikes that fall under the matching threshold, from how they thin out towards it.
@@ -111,11 +128,8 @@ pub(crate) fn finish(shapes: &[Shape], assigned: &Assigned, prepared: &Prepared)
             () => Label::Good,
         };
         let mut metrics = quality.columns();
-        metrics.extend([
-            ("peak_amplitude", peak * calibration.unit_uv),
-            ("missed_fraction", missed),
-            ("template_norm", f64::from(shapes[leader].energy().sqrt())),
-        ]);
+        let norm = f64::from(shapes[leader].energy().sqrt());
+        metrics.extend(OWN_METRICS.into_iter().zip([peak * calibration.unit_uv, missed, norm]));
         Ok(Unit { label, channel: calibration.good[channel], spikes: times.len(), metrics })
     };
     let units: Vec<Unit> = members.par_iter_mut().zip(&leaders).map(describe).collect::<Result<_>>()?;

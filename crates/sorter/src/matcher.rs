@@ -22,7 +22,7 @@ impl<'a> Matcher<'a> {
         let (run, layout) = (prepared.run, prepared.layout());
         let set = TemplateSet::new(run.device, layout.near.channels(), run.window, &templates(shapes, &layout)?)?;
         let mut options = MatchOptions::default();
-        options.threshold = run.settings.match_threshold.powi(2) as f32;
+        options.min_gain = run.settings.match_threshold.powi(2) as f32;
         options.amplitude_spread = run.settings.amplitude_spread as f32;
         options.rounds = run.settings.match_rounds;
         Ok(Self { prepared, shapes, set, options })

@@ -15,7 +15,7 @@ use crate::{
     clean,
     error::failed,
     export::{Destination, write_phy, write_summary},
-    finish::{DROPPED, Finished, finish},
+    finish::{Finished, finish},
     learn::learn,
     prepare::Prepared,
     run::{Driver, Run},
@@ -106,11 +106,11 @@ impl<'a> Pipeline<'a> {
         driver.begin("merging")?;
         let finished = finish(&shapes, &assigned, &prepared)?;
         explain(&prepared, &assigned, &finished)?;
-        let kept = || (0..assigned.units.len()).filter(|&spike| finished.spike_units[spike] != DROPPED);
-        let (times, units) = kept().map(|spike| (assigned.times[spike], finished.spike_units[spike])).unzip();
+        let (times, units) = finished.kept().map(|spike| (assigned.times[spike], finished.spike_units[spike])).unzip();
         let mut sorted = Sorted {
             sorting: Sorting::new(run.rate, times, units)?,
-            amplitudes: kept()
+            amplitudes: finished
+                .kept()
                 .map(|spike| assigned.amplitudes[spike] * finished.scales[assigned.units[spike] as usize])
                 .collect(),
             units: finished.units.clone(),

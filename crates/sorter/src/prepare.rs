@@ -7,7 +7,7 @@ use spikecube_synapse::{artefacts::Blanked, detect::MatchedFilter, features::Bas
 
 use crate::{
     Detector, Result,
-    calibrate::Calibration,
+    calibrate::{Calibration, middle},
     chunks::{Chunks, Reader},
     clean::Finder,
     learn::unit::Layout,
@@ -132,7 +132,6 @@ fn spacing_um(probe: &Probe) -> f64 {
     let nearest = |own: usize| {
         (0..probe.channels()).map(|other| probe.distance(own, other)).filter(|&d| d > 0.0).fold(f64::INFINITY, f64::min)
     };
-    let mut spacings: Vec<f64> = (0..probe.channels()).step_by(probe.channels().div_ceil(101)).map(nearest).collect();
-    spacings.sort_by(f64::total_cmp);
-    spacings[spacings.len() / 2].clamp(10.0, 50.0)
+    let spacings = (0..probe.channels()).step_by(probe.channels().div_ceil(101)).map(nearest);
+    middle(spacings).unwrap_or(0.0).clamp(10.0, 50.0)
 }

@@ -59,6 +59,7 @@ pub(crate) struct Run<'a> {
 impl<'a> Run<'a> {
     pub fn new(source: &'a dyn Source, device: &'a Device, options: &'a Options) -> Result<Self> {
         let (info, settings) = (source.info(), &options.settings);
+        source.check_sortable()?;
         info.check()?;
         settings.check()?;
         let (rate, channels, length) = (info.sample_rate, info.channels.len(), info.seconds());

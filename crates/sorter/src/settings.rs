@@ -156,12 +156,17 @@ settings! {
     max_missed: f64 = 0.15, within 0.0..=1.0;
 }
 
+/// What users take for settings, but give beside them.
+const ELSEWHERE: [&str; 9] =
+    ["sample_rate", "channels", "dtype", "probe", "stream", "device", "start", "end", "memory_budget"];
+
 impl Settings {
     /// The defaults, with the settings of a TOML document in their place.
     ///
     /// Fails on a syntax error, on a value of the wrong type or range, and on an unknown key, with the nearest one.
     pub fn from_toml(text: &str) -> Result<Self> {
-        let table: toml::Table = text.parse().map_err(|error| Error::invalid(format!("{error}").trim_end()))?;
+        let advice = "write each line as name = value, with a word in quotes and a point for decimals";
+        let table: toml::Table = text.parse().map_err(|error| Error::invalid(format!("{error}{advice}")))?;
         Self::from_pairs(table.into_iter().map(|(name, value)| {
             // JSON has no infinity or NaN; as text they get the message of any value of the wrong type.
             let odd = value.as_float().filter(|value| !value.is_finite()).map(|value| value.to_string().into());
@@ -180,16 +185,24 @@ impl Settings {
         for (typed, value) in pairs {
             let name = typed.trim().to_lowercase().replace('-', "_");
             if !Self::NAMES.contains(&&*name) {
-                let likeness = |known: &&&str| (strsim::jaro_winkler(known, &name) * 1e6) as u32;
-                let nearest = Self::NAMES.iter().max_by_key(likeness).unwrap_or(&"");
-                return Err(Error::invalid(format!("unknown setting {typed:?}: did you mean {nearest}?")));
+                let likeness = Self::NAMES.iter().map(|known| (strsim::jaro_winkler(known, &name), known));
+                let advice = match likeness.max_by(|a, b| a.0.total_cmp(&b.0)) {
+                    _ if value.is_object() => "there are no sections, so remove its header".into(),
+                    _ if ELSEWHERE.contains(&&*name) => "it is no setting, but an option of its own".into(),
+                    Some((0.8.., nearest)) => format!("did you mean {nearest}?"),
+                    _ => format!("the settings are {}", Self::NAMES.join(", ")),
+                };
+                return Err(Error::invalid(format!("unknown setting {typed:?}: {advice}")));
             }
-            let value = value.as_str().map(|word| word.trim().to_lowercase().into()).unwrap_or(value);
+            let whole = value.as_f64().filter(|&number| f64::from(number as u32) == number).map(|n| (n as u32).into());
+            let value = value.as_str().map(|word| word.trim().to_lowercase().into()).or(whole).unwrap_or(value);
             if object.insert(name.clone(), value).is_some() {
                 return Err(Error::invalid(format!("the setting {name} is given twice: keep one")));
             }
-            settings =
-                Self::deserialize(&object).map_err(|error| Error::invalid(format!("the setting {name}: {error}")))?;
+            settings = Self::deserialize(&object).map_err(|error| {
+                let error = error.to_string().replace("usize", "a whole number").replace("f64", "a number");
+                Error::invalid(format!("the setting {name}: {error}"))
+            })?;
         }
         settings.check()?;
         Ok(settings)
@@ -223,6 +236,12 @@ mod tests {
     #[test]
     fn mistakes_are_named() {
         assert_eq!(refusal("hipass_hz = 1"), "unknown setting \"hipass_hz\": did you mean highpass_hz?");
+        assert!(refusal("polarity = negative").contains("a word in quotes"));
+        assert!(refusal("[settings]\nfit_s = 1").contains("no sections"));
+        assert!(refusal("sample_rate = 3e4").contains("an option of its own"));
+        assert!(refusal("fit_rounds = 2.5").ends_with("expected a whole number"));
+        assert_eq!(Settings::from_toml("fit_rounds = 2.0").unwrap().fit_rounds, 2);
+        assert!(refusal("verbose = true").contains("the settings are "));
         assert_eq!(refusal("chunk_s = 0"), "the setting chunk_s is 0: use 0.02 to 10");
         assert!(refusal("chunk_s = nan").starts_with("the setting chunk_s: invalid type"));
         assert!(refusal("polarity = 'up'").contains("expected one of `negative`"));

@@ -72,14 +72,13 @@ pub(crate) fn track(
     let (finder, mut read) = (Finder::new(run, noise, THRESHOLD)?, 0);
     let work = |chunk: u64| {
         let (traces, _) = cleaner.clean(&*reader.read(chunk)?)?;
-        let (samples, channels): (Vec<u32>, Vec<u32>) =
-            finder.find(&traces, near, reader.chunks.own(chunk))?.into_iter().unzip();
-        let spikes = Spikes::from_slices(run.device, &samples, &channels)?;
+        let peaks = finder.find(&traces, near, reader.chunks.own(chunk))?;
+        let spikes = Spikes::from_pairs(run.device, peaks.iter().copied())?;
         let places = locate_spikes(&basis.transform(&traces, &spikes, near)?, &spikes, near, Locator::PointSource)?;
-        Ok((channels, places.to_vec()?))
+        Ok((peaks, places.to_vec()?))
     };
-    driver.stream(if rasters.is_empty() { &[] } else { &chunks }, work, |_, (channels, places)| {
-        for (&channel, place) in channels.iter().zip(places.chunks(4)) {
+    driver.stream(if rasters.is_empty() { &[] } else { &chunks }, work, |_, (peaks, places)| {
+        for (&(_, channel), place) in peaks.iter().zip(places.chunks(4)) {
             if let Ok(at) = rasters.binary_search_by_key(&probe.shanks()[channel as usize], |raster| raster.0) {
                 rasters[at].1.add(read / per_bin, place[1].into());
                 rasters[at].2 += 1;

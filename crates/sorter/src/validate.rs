@@ -5,7 +5,7 @@ use spikecube_model::{Source, SourceInfo};
 use spikecube_simulate::{Injected, Population};
 use spikecube_synapse::metrics::compare;
 
-use crate::{Observer, Options, Result, pipeline::Pipeline, run::Run, sort};
+use crate::{Error, Observer, Options, Result, pipeline::Pipeline, run::Run, sort};
 
 /// The sizes of the added units, in turn: their peak over the noise of the band-passed, referenced traces.
 const SNRS: [f64; 6] = [4.0, 6.0, 8.0, 12.0, 16.0, 24.0];
@@ -14,6 +14,8 @@ const CHANNELS_PER_UNIT: usize = 8;
 /// A small probe is sorted several times, with other units, until this many were tried or this often.
 const FEWEST_UNITS: usize = 18;
 const MOST_SORTS: usize = 18;
+/// In less time the slowest added units fire too few spikes to be learnt.
+const SHORTEST_S: f64 = 5.0;
 
 /// One unit that [`validate`] added.
 #[derive(Debug, Clone, PartialEq)]
@@ -51,7 +53,7 @@ impl Source for Described<'_> {
 /// Adds simulated units of several sizes to a recording as it is read, sorts it, and scores those units.
 ///
 /// The added units do not drift with the tissue, so on a recording that does the figures are too low. Nothing is
-/// written. Fails as [`sort`] does.
+/// written. Fails as [`sort`] does, on less than 5 s, and where no channel has noise.
 pub fn validate(
     source: &dyn Source,
     device: &Device,
@@ -59,11 +61,22 @@ pub fn validate(
     observer: &dyn Observer,
 ) -> Result<Validation> {
     let run = Run::new(source, device, options)?;
+    if run.seconds() < SHORTEST_S {
+        let seconds = run.seconds();
+        return Err(Error::invalid(format!(
+            "{seconds:.2} s hold too few spikes to validate on: give {SHORTEST_S} s or more"
+        )));
+    }
     let (calibration, _) = Pipeline::new(&run, options.memory_budget)?.calibrate(observer)?;
     let (mut info, mut noise) = (source.info().clone(), vec![0.0; source.info().channels.len()]);
     for (&channel, level) in calibration.good.iter().zip(&calibration.noise) {
         noise[channel] =
             level * calibration.unit_uv / info.uv_per_bit.as_ref().map_or(1.0, |gains| gains[channel].abs());
+    }
+    if noise.iter().all(|&level| level <= 0.0) {
+        return Err(Error::invalid(
+            "every channel is flat or saturated: check the file, its sample type and its header offset",
+        ));
     }
     info.probe = Some(calibration.whole_probe.clone());
     let (placed, each) = (Described(source, info), calibration.good.len().div_ceil(CHANNELS_PER_UNIT));

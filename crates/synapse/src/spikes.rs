@@ -27,6 +27,12 @@ impl Spikes {
         Self::new(upload(samples)?, upload(channels)?, Count::exactly(device, samples.len())?)
     }
 
+    /// Uploads a list of `(sample, channel)`, as [`Spikes::to_vec`] gives it. Fails if the device cannot hold it.
+    pub fn from_pairs(device: &Device, spikes: impl IntoIterator<Item = (u32, u32)>) -> Result<Self> {
+        let (samples, channels): (Vec<_>, Vec<_>) = spikes.into_iter().unzip();
+        Self::from_slices(device, &samples, &channels)
+    }
+
     /// The sample of each spike.
     pub fn samples(&self) -> &Buffer<u32, 1> {
         &self.samples
@@ -68,14 +74,14 @@ pub struct Window {
 
 impl Window {
     /// The longest window, which is 34 ms at 30 kHz.
-    pub const MOST_SAMPLES: usize = 1024;
+    pub const MAX_SAMPLES: usize = 1024;
 
-    /// Fails if `after`, which counts the spike's own sample, is 0, or the window passes [`Window::MOST_SAMPLES`].
+    /// Fails if `after`, which counts the spike's own sample, is 0, or the window passes [`Window::MAX_SAMPLES`].
     pub fn new(before: usize, after: usize) -> Result<Self> {
         ensure!(
-            after >= 1 && before.saturating_add(after) <= Self::MOST_SAMPLES,
+            after >= 1 && before.saturating_add(after) <= Self::MAX_SAMPLES,
             "a window of {before} samples before and {after} after: use at least 1 after, and at most {} in all",
-            Self::MOST_SAMPLES
+            Self::MAX_SAMPLES
         );
         Ok(Self { before, after })
     }

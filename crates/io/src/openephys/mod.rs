@@ -9,7 +9,7 @@ use spikecube_model::{SampleType, SourceInfo};
 
 use self::settings::Band;
 use crate::{
-    Result,
+    Error, Result,
     files::{self, bad, within},
     recording::Stream,
 };
@@ -94,8 +94,8 @@ impl Continuous {
         self.is_lf() || !self.has_electrodes()
     }
 
-    /// Describes this stream of the `structure.oebin` at `path`.
-    pub fn read(&self, path: &Path) -> Result<Stream> {
+    /// Describes this stream of the `structure.oebin` at `path`. With a probe file, damaged settings count as missing.
+    pub fn read(&self, path: &Path, has_probe: bool) -> Result<Stream> {
         if self.channels.len() != self.num_channels {
             let (listed, stored) = (self.channels.len(), self.num_channels);
             return Err(bad(path, format!("num_channels is {stored}, but {listed} are listed: was the file edited?")));
@@ -122,26 +122,32 @@ impl Continuous {
         } else if self.is_neuropixels() {
             stream.refusal = self.is_lf().then(|| LF_REFUSAL.into());
             let settings = settings_path(path);
-            if settings.exists() {
-                self.place(&settings, &mut stream)?;
-            }
+            let problem = match settings.exists().then(|| settings::read(&settings)) {
+                Some(Err(damage)) if !has_probe => {
+                    return Err(Error::invalid(format!("{damage} (with --probe it is not needed)")));
+                }
+                None | Some(Err(_)) => "is missing",
+                Some(Ok(bands)) => {
+                    self.place(&settings, &bands, &mut stream)?;
+                    "does not place this stream's channels"
+                }
+            };
             if stream.info.probe.is_none() {
-                let problem = if settings.exists() { "does not place this stream's channels" } else { "is missing" };
                 stream.warnings.push(format!("{} {problem}: give their positions with --probe", settings.display()));
             }
         }
         Ok(stream)
     }
 
-    fn place(&self, settings: &Path, stream: &mut Stream) -> Result<()> {
+    fn place(&self, settings: &Path, bands: &[Band], stream: &mut Stream) -> Result<()> {
         stream.metadata.push(settings.into());
         let processor = self.source_processor_id.map(|id| id.to_string()).unwrap_or_default();
         let legacy_name = self.source_processor_sub_idx.map(|index| format!("{processor}.{index}"));
         let name = self.stream_name.clone().or(legacy_name).unwrap_or_default();
-        let bands = settings::read(settings)?;
         let Some(band) = bands.iter().find(|band| band.name == name && band.processor == processor) else {
             return Ok(());
         };
+        stream.serial = Some(band.serial.clone()).filter(|serial| serial.len() > 1);
         // A channel keeps its name through channel maps and subsets, but versions differ on whether the first is 0 or 1.
         let numbers: Option<Vec<_>> = stream.info.channels.iter().map(|&at| self.channels[at].number()).collect();
         let Some(numbers) = numbers else { return Ok(()) };

@@ -11,6 +11,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -28,7 +29,7 @@ const LAST: &str = "spike_times.npy";
 /// What systems and file managers leave in an empty folder.
 const LITTER: [&str; 4] = [".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"];
 
-/// The files of a result, with the checksum of those that Phy or a user edits.
+/// The files of a result, each with its [`checksum`].
 type Manifest = BTreeMap<String, Option<u32>>;
 
 /// What must go before the new result moves in.
@@ -152,8 +153,7 @@ impl OutputFolder {
         if !staged.iter().any(|name| name == LAST) {
             return Err(bad(&self.staging, format!("no {LAST} was written, so there is no result to commit")));
         }
-        let manifest = staged.iter().map(|name| Ok((name.clone(), checksum(&self.staging.join(name))?)));
-        self.save(&self.staging.join(MANIFEST), &manifest.collect::<Result<Manifest>>()?)?;
+        self.save(&self.staging.join(MANIFEST), &manifest(&self.staging, &staged)?)?;
         if self.path.join(LAST).exists() {
             // The old result is about to go, so the new one must outlast a power cut.
             for path in files::list(&self.staging)?.iter().filter(|path| path.is_file()) {
@@ -178,18 +178,15 @@ impl OutputFolder {
     }
 
     fn plan(&self, staged: &[String]) -> Result<Plan> {
-        let manifest = fs::read(self.path.join(MANIFEST)).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
-        let mut ours: Manifest = manifest.unwrap_or_default();
+        let saved = fs::read(self.path.join(MANIFEST)).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        let mut ours: Manifest = saved.unwrap_or_default();
         if self.path.join(LAST).exists() {
             ours.extend([MANIFEST, "report.html"].map(|name| (name.into(), None)));
         }
         let mut old = names(&self.path)?;
         old.retain(|name| ours.contains_key(name) || staged.contains(name) || name == MANIFEST || is_phys(name));
         old.sort_by_key(|name| name != LAST);
-        let mut curated = false;
-        for name in &old {
-            curated |= checksum(&self.path.join(name))? != ours.get(name).copied().flatten();
-        }
+        let curated = manifest(&self.path, &old)?.iter().any(|(name, sum)| *sum != ours.get(name).copied().flatten());
         let aside = (1..).map(|number| format!("curation-{number}")).find(|name| !self.path.join(name).exists());
         let clear = old.iter().map(|name| (name.clone(), curated || !ours.contains_key(name))).collect();
         Ok(Plan { aside: aside.unwrap_or_default(), clear })
@@ -212,7 +209,9 @@ impl OutputFolder {
                     self.remove(&path)?;
                 }
             }
-            warning = aside.exists().then(|| format!("Phy's files from before were moved to {}", aside.display()));
+            warning = aside.exists().then(|| {
+                format!("files from before that were curated, edited or made by Phy were moved to {}", aside.display())
+            });
             self.rename(&ready, &moving)?;
         }
         if moving.exists() {
@@ -266,14 +265,19 @@ fn is_phys(name: &str) -> bool {
         || [".tsv", ".csv"].iter().any(|end| starts(&["cluster_"], end))
 }
 
-/// The checksum of a file that curation or a user changes; `None` for the others.
+fn manifest(folder: &Path, names: &[String]) -> Result<Manifest> {
+    names.par_iter().map(|name| Ok((name.clone(), checksum(&folder.join(name))?))).collect()
+}
+
+/// The checksum of a file of the result; `None` for what tells only of a run, and for Phy's caches.
 fn checksum(path: &Path) -> Result<Option<u32>> {
     let name = files::name(path);
-    if !(name.starts_with("cluster_") || name == "spike_clusters.npy" || name == "params.py") || !path.is_file() {
+    if [MANIFEST, "report.html", "spikecube.json"].contains(&&*name) || name.starts_with("_phy_") || !path.is_file() {
         return Ok(None);
     }
     let mut writer = flate2::CrcWriter::new(io::sink());
-    io::copy(&mut files::open(path)?.0, &mut writer).map_err(|cause| failed("read", path, cause))?;
+    let mut reader = io::BufReader::with_capacity(1 << 18, files::open(path)?.0);
+    io::copy(&mut reader, &mut writer).map_err(|cause| failed("read", path, cause))?;
     Ok(Some(writer.crc().sum()))
 }
 

@@ -50,6 +50,17 @@ fn a_kill_at_any_step_loses_nothing_and_the_same_command_completes() {
 }
 
 #[test]
+fn an_edit_to_any_array_is_kept() {
+    for name in ["amplitudes.npy", LAST] {
+        let folder = tempfile::tempdir().unwrap();
+        sort(folder.path(), "old", false, usize::MAX).unwrap();
+        fs::write(folder.path().join(name), "OLD").unwrap();
+        assert!(sort(folder.path(), "new", true, usize::MAX).unwrap()[0].contains("curation-1"));
+        assert_eq!(fs::read(folder.path().join("curation-1").join(name)).unwrap(), b"OLD");
+    }
+}
+
+#[test]
 fn finished_busy_and_foreign_folders_are_refused() {
     let folder = tempfile::tempdir().unwrap();
     let refusal = |path: &Path, overwrite| {

@@ -162,17 +162,28 @@ fn is_table(path: &Path) -> bool {
 
 fn read_table(path: &Path, tables: &mut Tables) -> Result<()> {
     let text = files::read_text(path)?;
-    // Old versions of Phy wrote tabs into files named .csv.
-    let delimiter = if text.lines().next().is_some_and(|header| header.contains('\t')) { b'\t' } else { b',' };
+    // Old versions of Phy wrote tabs into files named .csv, and a spreadsheet saves its own separator.
+    let first = text.lines().find(|line| !line.trim().is_empty()).unwrap_or_default();
+    let delimiter = b"\t;".iter().copied().find(|&mark| first.as_bytes().contains(&mark)).unwrap_or(b',');
     let mut reader =
         csv::ReaderBuilder::new().delimiter(delimiter).flexible(true).trim(csv::Trim::All).from_reader(text.as_bytes());
+    let known = |name| ["cluster_id", "id", "group", "KSLabel"].into_iter().find(|own| own.eq_ignore_ascii_case(name));
     let header = reader.headers().map_err(|cause| bad(path, cause))?.clone();
-    let Some(key) = header.iter().position(|name| name == "cluster_id" || name == "id") else { return Ok(()) };
+    let header: Vec<&str> = header.iter().map(|name| known(name).unwrap_or(name)).collect();
+    let Some(key) = header.iter().position(|&name| name == "cluster_id" || name == "id") else {
+        let holds_labels = files::name(path).starts_with("cluster_group") && !first.is_empty();
+        return if holds_labels {
+            Err(bad(path, "its first row names no cluster_id column: restore it"))
+        } else {
+            Ok(())
+        };
+    };
     for record in reader.records() {
         let record = record.map_err(|cause| bad(path, cause))?;
         let Some(unit) = record.get(key).filter(|unit| !unit.is_empty()) else { continue };
         let unit = unit.parse().map_err(|_| bad(path, format!("{unit:?} is no unit number: correct its row")))?;
-        for (name, cell) in header.iter().zip(&record).filter(|(name, cell)| *name != &header[key] && !cell.is_empty())
+        for (name, cell) in
+            header.iter().copied().zip(&record).filter(|(name, cell)| *name != header[key] && !cell.is_empty())
         {
             tables.entry(name.into()).or_default().insert(unit, cell.into());
         }

@@ -115,9 +115,23 @@ impl Draft {
         }
         let (positions, shanks) =
             self.contacts.iter().map(|(_, at, label)| (*at, names[&label.to_lowercase()])).unzip();
-        let Self { stored_channels, sample_rate, warnings, .. } = self;
-        Ok(ProbeFile { columns, probe: Probe::with_shanks(positions, shanks)?, stored_channels, sample_rate, warnings })
+        let Self { stored_channels, sample_rate, mut warnings, .. } = self;
+        let probe = Probe::with_shanks(positions, shanks)?;
+        warnings.extend(crowded(&probe));
+        Ok(ProbeFile { columns, probe, stored_channels, sample_rate, warnings })
     }
+}
+
+/// A warning if the channels lie closer than a square grid of 1 µm would have them: no electrodes do.
+fn crowded(probe: &Probe) -> Option<String> {
+    let span = |axis: usize| {
+        let values = || probe.positions().iter().map(|position| position[axis]);
+        values().fold(f64::MIN, f64::max) - values().fold(f64::MAX, f64::min)
+    };
+    let (span, channels) = (span(0).max(span(1)), probe.channels());
+    (span < (channels as f64).sqrt() - 1.0).then(|| {
+        format!("its {channels} channels lie within {span:.2} µm: check that x and y are in µm, with y along the shank")
+    })
 }
 
 /// Micrometres in a unit of length.

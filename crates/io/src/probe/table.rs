@@ -34,14 +34,18 @@ struct Columns {
     axes: [(usize, f64); 2],
     shank: Option<usize>,
     channel: Option<usize>,
+    /// The names of the other columns.
+    unused: Vec<String>,
 }
 
 pub(super) fn parse(text: &str) -> Result<Draft> {
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     // A comma may be a decimal mark, so the other separators are tried first.
     const SEPARATORS: [u8; 5] = *b"\t;|, ";
-    for separator in SEPARATORS {
-        for (at, row) in rows(&text, separator, HEADER_ROWS).iter().enumerate() {
+    // numpy.savetxt writes the header as a comment, but a comment may also just speak of x and y.
+    for (commented, separator) in [false, true].into_iter().flat_map(|of| SEPARATORS.map(|separator| (of, separator))) {
+        let first = rows(&text, separator, HEADER_ROWS);
+        for (at, row) in first.iter().enumerate().filter(|(_, row)| is_comment(row) == commented) {
             if let Some(columns) = header(row, separator)? {
                 let all = rows(&text, separator, 2 * MAX_CHANNELS);
                 // Exports that are pasted together repeat their header.
@@ -53,6 +57,7 @@ pub(super) fn parse(text: &str) -> Result<Draft> {
                 if let Some(wide) = body.iter().find(spills) {
                     return Err(wide.error("it has more numbers than the header has names: name every column"));
                 }
+                check_comments(&all[at + 1..], &columns)?;
                 return contacts(&body, &columns, separator);
             }
         }
@@ -64,7 +69,9 @@ pub(super) fn parse(text: &str) -> Result<Draft> {
         let body: Vec<_> = all.iter().filter(|row| !is_comment(row)).skip_while(is_title).collect();
         if body.first().is_some_and(|row| row.cells.len() > 1 && number(row.cell(0)).or(number(row.cell(1))).is_some())
         {
-            return contacts(&body, &unnamed(&body)?, separator);
+            let columns = unnamed(&body)?;
+            check_comments(&all, &columns)?;
+            return contacts(&body, &columns, separator);
         }
     }
     Err(Error::invalid("no columns named x and y were found: give a row for each channel, under the header x,y,shank"))
@@ -92,13 +99,27 @@ fn is_comment(row: &Row) -> bool {
     first.starts_with('#') && !(first == "#N/A" || (first.ends_with(['!', '?']) && !first.contains(' ')))
 }
 
+/// Where a row's place is its channel, one that is commented out would move all those after it.
+fn check_comments(rows: &[Row], columns: &Columns) -> Result<()> {
+    let is_contact = |row: &&Row| {
+        let cells = row.cells.iter().map(|cell| cell.trim_start_matches('#').trim()).skip_while(|cell| cell.is_empty());
+        let cells: Vec<_> = cells.collect();
+        is_comment(row) && columns.axes.iter().all(|axis| cells.get(axis.0).is_some_and(|cell| number(cell).is_some()))
+    };
+    match rows.iter().find(is_contact).filter(|_| columns.channel.is_none()) {
+        Some(row) => Err(row.error("a row is commented out, and rows count the channels: add a column named channel")),
+        None => Ok(()),
+    }
+}
+
 fn number(cell: &str) -> Option<f64> {
     cell.replace(',', ".").replace('\u{2212}', "-").parse().ok().filter(|value: &f64| value.is_finite())
 }
 
 /// The columns that a row names, if it names x and y.
 fn header(row: &Row, separator: u8) -> Result<Option<Columns>> {
-    let mut found: [Vec<(usize, f64)>; 4] = Default::default();
+    let mut found: [Vec<(usize, Option<f64>)>; 4] = Default::default();
+    let mut unused = Vec::new();
     // Between spaces, the `#` that numpy.savetxt puts first and a unit after a name are no columns.
     let is_column = |cell: &&String| separator != b' ' || !(*cell == "#" || cell.starts_with(['(', '[']));
     let names: Vec<_> = row.cells.iter().filter(is_column).collect();
@@ -106,16 +127,20 @@ fn header(row: &Row, separator: u8) -> Result<Option<Columns>> {
         let cell = cell.to_lowercase();
         let mut words: Vec<_> = cell.split(|c: char| !c.is_alphanumeric() && c != '\u{fffd}').collect();
         let scale = words.iter().find_map(|word| micrometres(word));
-        let fillers = ["", "pos", "position", "coord", "coordinate", "rel", "id", "ids", "index", "number", "no", "in"];
-        words.retain(|word| !fillers.contains(word) && micrometres(word).is_none());
+        let fillers = ["", "pos", "position", "coord", "coordinate", "rel", "in"];
+        let counters = ["id", "ids", "idx", "ind", "index", "name", "no", "num", "number"];
+        words.retain(|word| !fillers.contains(word) && !counters.contains(word) && micrometres(word).is_none());
         let role = match words[..] {
             ["x" | "xc" | "xcoord" | "xcoords" | "xpos"] => 0,
             ["y" | "yc" | "ycoord" | "ycoords" | "ypos"] => 1,
             ["shank" | "shanks" | "shankid" | "shankind" | "kcoords" | "group" | "tetrode"] => 2,
             ["channel" | "channels" | "chan" | "ch" | "chanmap"] | ["device", "channel", ..] => 3,
-            _ => continue,
+            _ => {
+                unused.extend((!cell.is_empty()).then(|| names[column].clone()));
+                continue;
+            }
         };
-        found[role].push((column, scale.unwrap_or(1.0)));
+        found[role].push((column, scale));
     }
     let [x, y, shank, channel] = found.each_ref().map(|columns| columns.first().copied());
     let (Some(x), Some(y)) = (x, y) else { return Ok(None) };
@@ -127,7 +152,20 @@ fn header(row: &Row, separator: u8) -> Result<Option<Columns>> {
     if separator == b' ' && row.cells.iter().filter_map(unit).any(|scale| scale != 1.0) {
         return Err(row.error("join each unit to its column's name, as in x_mm"));
     }
-    Ok(Some(Columns { axes: [x, y], shank: shank.map(|found| found.0), channel: channel.map(|found| found.0) }))
+    if x.1.xor(y.1).is_some_and(|scale| scale != 1.0) {
+        return Err(row.error("only one of x and y has a unit: give each its own, as in x_mm,y_mm"));
+    }
+    for (part, name, _) in
+        [("chan", "channel", channel), ("shank", "shank", shank)].iter().filter(|role| role.2.is_none())
+    {
+        if let Some(odd) = unused.iter().find(|other| other.to_lowercase().contains(part)) {
+            return Err(
+                row.error(format!("the column {} is not understood: rename it {name}, or remove it", excerpt(odd)))
+            );
+        }
+    }
+    let axes = [x, y].map(|(column, scale)| (column, scale.unwrap_or(1.0)));
+    Ok(Some(Columns { axes, shank: shank.map(|found| found.0), channel: channel.map(|found| found.0), unused }))
 }
 
 /// The columns of a table without a header, unless they could as well be channel, x and y.
@@ -144,7 +182,7 @@ fn unnamed(body: &[&Row]) -> Result<Columns> {
     if width > 3 || (width == 3 && body.len() > 1 && (counts || !like_shanks)) {
         return Err(body[0].error("it is not clear what the columns are: add a header such as channel,x,y,shank"));
     }
-    Ok(Columns { axes: [(0, 1.0), (1, 1.0)], shank: (width == 3).then_some(2), channel: None })
+    Ok(Columns { axes: [(0, 1.0), (1, 1.0)], shank: (width == 3).then_some(2), channel: None, unused: Vec::new() })
 }
 
 fn contacts(body: &[&Row], columns: &Columns, separator: u8) -> Result<Draft> {
@@ -159,6 +197,12 @@ fn contacts(body: &[&Row], columns: &Columns, separator: u8) -> Result<Draft> {
             let first = u8::from(from_one);
             draft.warnings.push(format!("it has no channel 0: the recording's first channel is taken to be {first}"));
         }
+    } else if !columns.unused.is_empty() {
+        let names: Vec<_> = columns.unused.iter().take(8).map(|name| excerpt(name)).collect();
+        let names = names.join(", ");
+        draft
+            .warnings
+            .push(format!("no column is named channel, so rows are taken in stored order; not used: {names}"));
     }
     let shank_column = columns.shank.filter(|&column| body.iter().any(|row| !row.cell(column).is_empty()));
     for (row, channel) in body.iter().zip(channels) {

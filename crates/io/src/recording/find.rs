@@ -6,7 +6,7 @@ use std::{
 };
 
 use crate::{
-    Result,
+    Error, Result,
     files::{self, bad, failed},
     openephys::{self, Continuous, settings::Band},
     spikeglx,
@@ -25,6 +25,8 @@ pub(super) enum Found {
     Settings(PathBuf, Band),
     /// A `.cbin` or raw file with no other metadata.
     Bare(PathBuf),
+    /// Metadata that cannot be read. It is an error only if it is chosen.
+    Damaged(PathBuf, Error),
 }
 
 impl Found {
@@ -34,7 +36,7 @@ impl Found {
             Self::SpikeGlx { meta, .. } => meta.with_extension(""),
             Self::OpenEphys(structure, stream) => structure.with_file_name(stream.folder()),
             Self::Settings(_, band) => return format!("{}/{}", band.serial, band.name),
-            Self::Bare(path) => path.clone(),
+            Self::Bare(path) | Self::Damaged(path, _) => path.clone(),
         };
         path.strip_prefix(root).unwrap_or(&path).to_string_lossy().replace('\\', "/")
     }
@@ -44,22 +46,28 @@ impl Found {
             Self::SpikeGlx { meta: path, .. } | Self::Bare(path) => spikeglx::is_auxiliary(path),
             Self::OpenEphys(_, stream) => stream.is_auxiliary(),
             Self::Settings(_, band) => band.is_auxiliary(),
+            Self::Damaged(..) => false,
         }
     }
 }
 
 /// The stream at `path`, and its name. Streams that cannot be sorted count only when nothing else is left.
-pub(super) fn find(path: &Path, wanted: Option<&str>) -> Result<(String, Found)> {
+pub(super) fn find(path: &Path, wanted: Option<&str>, warnings: &mut Vec<String>) -> Result<(String, Found)> {
     let is_folder = path.metadata().map_err(|cause| failed("open", path, cause))?.is_dir();
     let (root, found) =
-        if is_folder { (path, in_folder(path)?) } else { (path.parent().unwrap_or(path), of_file(path)?) };
+        if is_folder { (path, in_folder(path, warnings)?) } else { (path.parent().unwrap_or(path), of_file(path)?) };
     let mut found: Vec<_> = found.into_iter().map(|found| (found.name(root), found)).collect();
     if found.is_empty() {
         return Err(bad(path, "no recording is here: name a data file, or a folder with a .meta or structure.oebin"));
     }
     let listed = |found: &[(String, Found)]| {
         let line = |(name, found): &(String, Found)| {
-            format!("\n  {name}{}", if found.is_auxiliary() { "  (holds no spikes)" } else { "" })
+            let remark = match found {
+                Found::Damaged(..) => "  (damaged)",
+                _ if found.is_auxiliary() => "  (holds no spikes)",
+                _ => "",
+            };
+            format!("\n  {name}{remark}")
         };
         found.iter().map(line).collect::<String>()
     };
@@ -112,7 +120,7 @@ fn of_file(path: &Path) -> Result<Vec<Found>> {
         "xml" => {
             let experiment = openephys::experiment_path(path);
             if experiment.is_dir() {
-                return in_folder(&experiment);
+                return in_folder(&experiment, &mut Vec::new());
             }
             let bands = openephys::settings::read(path)?;
             return Ok(bands.into_iter().map(|band| Found::Settings(path.into(), band)).collect());
@@ -135,7 +143,7 @@ fn of_file(path: &Path) -> Result<Vec<Found>> {
     Ok(vec![if let Some(meta) = meta { Found::SpikeGlx { meta, data } } else { Found::Bare(data) }])
 }
 
-fn in_folder(root: &Path) -> Result<Vec<Found>> {
+fn in_folder(root: &Path, warnings: &mut Vec<String>) -> Result<Vec<Found>> {
     let (mut described, mut bare, mut settings) = (Vec::new(), Vec::new(), Vec::new());
     let mut folders = VecDeque::from([root.to_path_buf()]);
     let (mut visited, mut entries) = (HashSet::new(), 0);
@@ -167,9 +175,12 @@ fn in_folder(root: &Path) -> Result<Vec<Found>> {
         }
     }
     settings.retain(|path| !openephys::experiment_path(path).exists());
+    if let Some(file) = bare.first().filter(|_| !described.is_empty()) {
+        warnings.push(format!("{} has no metadata, and was passed over: to open it, name it", file.display()));
+    }
     let mut found = Vec::new();
     for path in [described, bare, settings].into_iter().find(|paths| !paths.is_empty()).unwrap_or_default() {
-        found.extend(of_file(&path)?);
+        found.extend(of_file(&path).unwrap_or_else(|error| vec![Found::Damaged(path, error)]));
     }
     Ok(found)
 }

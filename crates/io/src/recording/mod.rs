@@ -33,15 +33,15 @@ pub struct Recording {
 impl Recording {
     /// Opens `paths`, each a data file, a metadata file or a folder, and joins them in the order given.
     ///
-    /// Metadata without its data file opens too, so that it can be described: see [`Recording::check_sortable`].
+    /// Metadata without its data file opens too, so that it can be described: see [`Source::check_sortable`].
     ///
     /// Fails on a folder with several streams to choose from, on damaged metadata, on an option that is missing or
     /// contradicts the metadata, on a size that is not whole frames, and on files that differ in rate or channels.
     pub fn open(paths: &[impl AsRef<Path>], options: &Options) -> Result<Self> {
         let probe = options.probe.as_ref().map(ProbeFile::read).transpose()?;
-        let (mut names, mut streams) = (Vec::new(), Vec::new());
+        let (mut names, mut streams, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
         for path in paths {
-            let (name, found) = find::find(path.as_ref(), options.stream.as_deref())?;
+            let (name, found) = find::find(path.as_ref(), options.stream.as_deref(), &mut warnings)?;
             streams.push(Stream::open(found, options, probe.as_ref())?);
             names.push(name);
         }
@@ -60,7 +60,11 @@ impl Recording {
             info.samples = info.samples.saturating_add(next.info.samples);
         }
 
-        let mut warnings: Vec<_> = probe.into_iter().flat_map(|probe| probe.warnings).collect();
+        if let Some([early, late]) = streams.array_windows().find(|[a, b]| b.begun.is_some() && b.begun < a.begun) {
+            let [early, late] = [early, late].map(|stream| stream.data.display());
+            warnings.push(format!("{late} was recorded before {early}, but is joined after it: check their order"));
+        }
+        warnings.extend(probe.into_iter().flat_map(|probe| probe.warnings));
         for warning in streams.iter().flat_map(|stream| &stream.warnings) {
             if !warnings.contains(warning) {
                 warnings.push(warning.clone());
@@ -100,20 +104,6 @@ impl Recording {
         &self.fingerprint
     }
 
-    /// Fails, as bad input, on an LF or auxiliary stream, a survey run, a missing data file, and no samples.
-    pub fn check_sortable(&self) -> Result<()> {
-        for stream in &self.streams {
-            if let Some(refusal) = &stream.refusal {
-                return Err(bad(&stream.data, refusal));
-            }
-            stream.file.as_ref().ok_or_else(|| missing(stream))?;
-        }
-        if self.info.samples == 0 {
-            return Err(bad(&self.data_files[0], "it holds no samples: name the file that was recorded"));
-        }
-        Ok(())
-    }
-
     /// What `spikecube info --json` prints; `docs/formats.md` lists the keys. What is unknown is `null`.
     pub fn describe(&self) -> Value {
         let (info, first) = (&self.info, &self.streams[0]);
@@ -141,6 +131,20 @@ impl Recording {
 }
 
 impl Source for Recording {
+    /// Fails, as bad input, on an LF or auxiliary stream, a survey run, a missing data file, and no samples.
+    fn check_sortable(&self) -> Result<()> {
+        for stream in &self.streams {
+            if let Some(refusal) = &stream.refusal {
+                return Err(bad(&stream.data, refusal));
+            }
+            stream.file.as_ref().ok_or_else(|| missing(stream))?;
+        }
+        if self.info.samples == 0 {
+            return Err(bad(&self.data_files[0], "it holds no samples: name the file that was recorded"));
+        }
+        Ok(())
+    }
+
     fn info(&self) -> &SourceInfo {
         &self.info
     }

@@ -16,33 +16,8 @@ const GAIN_TOLERANCE: f64 = 0.01;
 /// Positions closer than this, in µm, are the same.
 const POSITION_TOLERANCE: f64 = 1.0;
 
-/// Formats with headers or blocks of their own, which would be misread as raw samples.
-const NOT_RAW: [&str; 24] = [
-    "abf",
-    "continuous",
-    "csv",
-    "edf",
-    "gz",
-    "h5",
-    "hdf5",
-    "json",
-    "mat",
-    "mda",
-    "ncs",
-    "npy",
-    "ns5",
-    "ns6",
-    "nwb",
-    "pl2",
-    "plx",
-    "prb",
-    "rec",
-    "rhd",
-    "rhs",
-    "txt",
-    "wav",
-    "zip",
-];
+/// The extensions of plain samples. Any other may stand for a format with headers or blocks, which would be misread.
+const RAW: [&str; 4] = ["", "bin", "dat", "raw"];
 
 /// What the metadata does not say. Each field is one flag of the command, and messages call it by the flag's name.
 ///
@@ -74,8 +49,8 @@ impl Options {
     /// A file without metadata.
     pub(super) fn raw(&self, path: PathBuf, probe: Option<&ProbeFile>) -> Result<Stream> {
         let extension = files::extension(&path);
-        if self.offset.is_none() && NOT_RAW.contains(&extension.as_str()) {
-            let fix = "convert it to raw binary; if plain samples follow its header, give --offset";
+        if self.offset.is_none() && !RAW.contains(&extension.as_str()) {
+            let fix = "convert it to raw binary; if it holds plain samples, give --offset, which is 0 with no header";
             return Err(files::bad(&path, format!("a .{extension} file is not read as a recording: {fix}")));
         }
         let rate = self.sample_rate.or(probe.and_then(|probe| probe.sample_rate));
@@ -87,7 +62,11 @@ impl Options {
             return Err(files::bad(&path, message));
         };
         let info = SourceInfo::new(rate, 0, channels, self.dtype.unwrap_or(SampleType::I16))?;
-        Ok(Stream { offset: self.offset.unwrap_or(0), ..Stream::new("raw", info, &path) })
+        let guessed = self.sample_rate.is_none().then(|| {
+            format!("the sample rate, {rate} Hz, is the probe file's: give --sample-rate if the recording's differs")
+        });
+        let (offset, warnings) = (self.offset.unwrap_or(0), guessed.into_iter().collect());
+        Ok(Stream { offset, warnings, ..Stream::new("raw", info, &path) })
     }
 
     /// Checks each flag against the stream, and fills in what the stream lacks.
@@ -156,8 +135,9 @@ fn wire(stream: &mut Stream, file: &ProbeFile, source: &str) -> Result<()> {
             held
         }
     });
-    // One spare column is the usual sync channel.
-    if info.channels.len() > kept.len() + 1 {
+    // One spare column at the end of a raw file is the usual sync channel.
+    let sync = usize::from(stream.format == "raw" && file.columns.last() != info.channels.last());
+    if info.channels.len() > kept.len() + sync {
         let (listed, all) = (kept.len(), info.channels.len());
         stream.warnings.push(format!("the probe file has {listed} of the {all} channels: the others are left out"));
     }

@@ -37,6 +37,9 @@ pub(crate) struct Stream {
     pub refusal: Option<String>,
     /// Whether another program has already corrected the sample shifts.
     pub aligned: bool,
+    /// The probe's serial number, and when the file was begun, as text that sorts by time.
+    pub serial: Option<String>,
+    pub begun: Option<String>,
     pub warnings: Vec<String>,
     pub index: Option<mtscomp::Index>,
     /// `None` where only the metadata is there.
@@ -54,6 +57,8 @@ impl Stream {
             metadata: Vec::new(),
             refusal: None,
             aligned: false,
+            serial: None,
+            begun: None,
             warnings: Vec::new(),
             index: None,
             file: None,
@@ -65,8 +70,9 @@ impl Stream {
         let index_path = |data: &Path| sibling(data, &["ch"]).unwrap_or(data.with_extension("ch"));
         let mut stream = match found {
             Found::SpikeGlx { meta, data } => spikeglx::read(&meta, &data)?,
-            Found::OpenEphys(path, stream) => stream.read(&path)?,
+            Found::OpenEphys(path, stream) => stream.read(&path, probe.is_some())?,
             Found::Settings(path, band) => band.read(&path)?,
+            Found::Damaged(_, error) => return Err(error),
             Found::Bare(data) if compressed(&data) => {
                 Self::new("mtscomp", mtscomp::Index::read(&index_path(&data))?.info, &data)
             }
@@ -166,6 +172,8 @@ impl Stream {
         let (a, b) = (&self.info, &next.info);
         let difference = if layout(a) != layout(b) {
             format!("it has {}, not {}", layout(b), layout(a))
+        } else if let Some((ours, theirs)) = self.serial.as_ref().zip(next.serial.as_ref()).filter(|(a, b)| a != b) {
+            format!("it is of probe {theirs}, not of probe {ours}")
         } else if !close(b.sample_rate, a.sample_rate, RATE_TOLERANCE) {
             format!("its rate is {} Hz, not {} Hz", b.sample_rate, a.sample_rate)
         } else if a.channels != b.channels || a.probe != b.probe {

@@ -42,6 +42,8 @@ fn describe(meta: &Meta, data: &Path) -> Result<Stream> {
     let [stored] = meta.counts("nSavedChans")?;
     let info = SourceInfo::new(meta.positive(&format!("{prefix}SampRate"))?, 0, stored, SampleType::I16)?;
     let mut stream = Stream::new("SpikeGLX", info, data);
+    stream.serial = meta.get("imDatPrb_sn").or(meta.get("imProbeSN")).map(String::from);
+    stream.begun = meta.get("fileCreateTime").map(String::from);
     // SpikeGLX adds the size when it closes the file.
     stream.length = match meta.get("fileSizeBytes").map(|text| whole(text.parse().ok()?, u64::MAX)) {
         None | Some(Some(0)) => Length::Growing,

@@ -57,6 +57,20 @@ fn a_subset_is_placed_whether_its_names_count_from_0_or_1() {
 }
 
 #[test]
+fn damage_stops_only_what_needs_the_damaged_file() {
+    let scratch = Scratch::new();
+    scratch.put("settings.xml", &LEGACY[..LEGACY.len() / 2]);
+    put(&scratch, 1, "Neuropix-PXI", 0.into(), &["AP3", "AP1"]);
+    scratch.put("experiment1/recording2/structure.oebin", "");
+    refused(open(scratch.path()), &["--stream", "recording2/structure.oebin  (damaged)"]);
+    refused(open_stream(scratch.path(), "recording2"), &["structure.oebin"]);
+    refused(open_stream(scratch.path(), "recording1"), &["settings.xml", "--probe"]);
+    let given = (Some("recording1".into()), Some(scratch.put("probe.csv", "0,0\n0,20")));
+    let healthy = Recording::open(&[scratch.path()], &options(|options| (options.stream, options.probe) = given));
+    assert_eq!(healthy.unwrap().info().probe.as_ref().unwrap().positions(), [[0.0, 0.0], [0.0, 20.0]]);
+}
+
+#[test]
 fn auxiliary_channels_are_left_out() {
     let scratch = Scratch::new();
     put(&scratch, 1, "Acquisition Board", "Rhythm".into(), &["CH1", "A1_AUX1", "CH2", "ADC1", "CH_SYNC"]);

@@ -90,7 +90,7 @@ fn parts_that_disagree_are_refused_before_anything_is_written() {
 }
 
 #[test]
-fn spikes_out_of_order_keep_their_amplitudes() {
+fn a_folder_is_read_as_other_programs_leave_it() {
     let scratch = Scratch::new();
     scratch.put("params.py", "dat_path = 'C:\\Users\\x.bin'\r\nsample_rate = 30000. # Hz\r\n");
     npy::write(scratch.path().join("spike_times.npy"), &[2, 1], &[9.0f64, 4.0]).unwrap();
@@ -98,4 +98,11 @@ fn spikes_out_of_order_keep_their_amplitudes() {
     npy::write(scratch.path().join("amplitudes.npy"), &[1, 2], &[0.5f64, 1.5]).unwrap();
     let back = phy::read(scratch.path()).unwrap();
     assert_eq!((back.sorting.units(), back.amplitudes), (&[6, 5][..], Some(vec![1.5, 0.5])));
+
+    for table in ["cluster_id;group\r\n5;noise\r\n;\r\n", "\u{feff}\nCluster_ID\tGroup\n5\tnoise"] {
+        scratch.put("cluster_group.tsv", table);
+        assert_eq!(phy::read(scratch.path()).unwrap().labels[&5], "noise");
+    }
+    scratch.put("cluster_group.tsv", "5\tnoise");
+    refused(phy::read(scratch.path()), &["cluster_group.tsv", "no cluster_id"]);
 }

@@ -61,6 +61,8 @@ fn a_table_is_read_however_it_was_saved() {
     for text in [
         "\u{feff}My probe;;\r\n;;\r\nShank;X (µm);Y (µm)\r\nA;0;12,5\r\n;;\r\na;\u{2212}8;0\r\nB;200;1200\r\n",
         "# x y shank\n0 1.25e+01 0.0\n  -8   0 0\n200 1200 1",
+        "# x, y, shank\nx,y,shank_idx\n0,12.5,0\n# the tip\n-8,0,0\n200,1200,1\n",
+        "channel_idx,x,y,Shank num\n1,-8,0,0\n#7,1,1,0\n0,0,12.5,0\n2,200,1200,1\n",
         "My probe\r0\t12.5\t0\r-8\t0\t0\r200\t1200\t1\r",
         "\"x_mm\",\"y_mm\",Channel,shank_id,note\n0.2,1.2,2,1,\"a, b\"\n0,0.0125,0,0\n-0.008,0,1,0\n",
     ] {
@@ -74,6 +76,20 @@ fn a_table_is_read_however_it_was_saved() {
     refused(read("a.csv", "depth,lateral\n0,0\n"), &["no columns named x and y"]);
     refused(read("a.csv", "x,y\n0,12,5\n"), &["line 2", "more numbers"]);
     refused(read("a.csv", "0,0,0\n1,0,20\n2,0,40\n"), &["add a header"]);
+}
+
+#[test]
+fn a_table_that_could_be_miswired_says_so() {
+    refused(read("a.csv", "Intan channel,x,y\n1,0,0\n0,0,20\n"), &["\"Intan channel\"", "rename it channel"]);
+    refused(read("a.csv", "x,y,ShankNumber\n0,0,1\n0,20,2\n"), &["rename it shank"]);
+    refused(read("a.csv", "x,y\n0,0\n#0,20\n0,40\n"), &["line 3", "commented out"]);
+    refused(read("a.txt", "0 0\n# 0 20\n0 40\n"), &["line 2", "commented out"]);
+    refused(read("a.csv", "x (mm),y\n0,0\n0,0.02\n"), &["only one of x and y"]);
+    for (text, words) in
+        [("electrode,x,y\n1,0,0\n0,0,20", "not used: \"electrode\""), ("x,y\n0,0\n0,0.02", "are in µm")]
+    {
+        assert!(read("a.csv", text).unwrap().warnings[0].contains(words), "{text}");
+    }
 }
 
 proptest! {

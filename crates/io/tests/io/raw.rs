@@ -102,6 +102,7 @@ fn mistakes_are_named() {
     refused(Recording::open(&[&path], &flags(0)), &["channel count is 0"]);
     refused(Recording::open(&[&path, &path], &flags(385)), &["named twice"]);
     refused(Recording::open(&[scratch.put("a.nwb", [0; 8])], &flags(1)), &[".nwb", "convert"]);
+    refused(Recording::open(&[scratch.put("a.ns4", [0; 8])], &flags(1)), &[".ns4", "--offset"]);
     refused(Recording::open(&[scratch.put("b.bin", [])], &flags(1)).unwrap().check_sortable(), &["no samples"]);
     refused(open(scratch.path().join("absent.bin")), &["absent.bin"]);
     refused(open(Scratch::new().path()), &["no recording is here"]);

@@ -42,6 +42,26 @@ fn tables_follow_the_original_channel_even_in_rewritten_files() {
 }
 
 #[test]
+fn files_of_two_probes_are_not_joined_and_files_out_of_order_are_named() {
+    let scratch = Scratch::new();
+    let file =
+        |stem, serial, day| put(&scratch, stem, &format!("{META}imDatPrb_sn={serial}\nfileCreateTime=2024-01-0{day}"));
+    let (first, second, other) = (file("a", 11, 1), file("b", 11, 2), file("c", 12, 1));
+    let join = |paths: [&PathBuf; 2]| Recording::open(&paths, &Options::default());
+    assert!(join([&first, &second]).unwrap().warnings().is_empty());
+    assert!(join([&second, &first]).unwrap().warnings()[0].contains("a.bin was recorded before"));
+    refused(join([&first, &other]), &["probe 12, not of probe 11"]);
+}
+
+#[test]
+fn a_raw_file_that_is_passed_over_is_named() {
+    let scratch = Scratch::new();
+    put(&scratch, "run/run.imec0.ap", META);
+    scratch.put("other.raw", [0; 8]);
+    assert!(open(scratch.path()).unwrap().warnings()[0].contains("other.raw has no metadata"));
+}
+
+#[test]
 fn shifts_that_catgt_corrected_are_not_corrected_again() {
     let aligned = with(&format!("{META}catGTCmdline0=<CatGT -ap -gblcar>")).unwrap();
     assert_eq!(aligned.info().sample_shifts, None);

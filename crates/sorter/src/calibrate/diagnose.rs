@@ -5,6 +5,7 @@ use std::ops::Range;
 use bytemuck::pod_collect_to_vec;
 use spikecube_model::SampleType;
 
+use super::middle;
 use crate::{Result, run::Run};
 
 /// No channel sees more sharp peaks a second than this.
@@ -39,14 +40,11 @@ pub(super) fn look_at(run: &Run, frames: Range<u64>) -> Result<()> {
         ));
     }
     let probed = info.channels.iter().step_by(info.channels.len().div_ceil(15));
-    let mut rates: Vec<f64> = probed
-        .map(|&column| peaks_per_sample(values[column..].iter().step_by(columns).copied().collect()) * run.rate)
-        .collect();
-    rates.sort_by(f64::total_cmp);
-    if rates[rates.len() / 2] > MOST_PEAKS_HZ {
+    let rates =
+        probed.map(|&column| peaks_per_sample(values[column..].iter().step_by(columns).copied().collect()) * run.rate);
+    if let Some(rate) = middle(rates).filter(|&rate| rate > MOST_PEAKS_HZ) {
         run.warn(format!(
-            "a typical channel has {:.0} sharp peaks a second, which is implausible for spikes: look for interference",
-            rates[rates.len() / 2]
+            "a typical channel has {rate:.0} sharp peaks a second, which is implausible for spikes: look for interference"
         ));
     }
     Ok(())
@@ -67,10 +65,10 @@ fn likelier_columns(values: &[f32], columns: usize) -> Option<usize> {
 
 /// The share of samples that are extremes far outside the trace's usual range.
 fn peaks_per_sample(trace: Vec<f32>) -> f64 {
-    let middle = |mut values: Vec<f32>| *values.select_nth_unstable_by(trace.len() / 2, f32::total_cmp).1;
-    let centre = middle(trace.clone());
+    let middle = |values: &[f32]| middle(values.iter().copied()).unwrap_or(0.0) as f32;
+    let centre = middle(&trace);
     let sizes: Vec<f32> = trace.iter().map(|value| (value - centre).abs()).collect();
-    let height = 8.0 * middle(sizes.clone());
+    let height = 8.0 * middle(&sizes);
     let peaks = sizes.array_windows().filter(|[before, at, after]| *at > height.max(2.0) && at > before && at >= after);
     peaks.count() as f64 / trace.len() as f64
 }

@@ -10,7 +10,7 @@ use spikecube_synapse::{
     channels::{Fault, find_bad_channels},
 };
 
-use super::{Pass, typical};
+use super::{Pass, middle, typical};
 use crate::{
     Result,
     clean::{band_pass, ingest},
@@ -100,9 +100,7 @@ pub(super) fn measure(pass: &mut Pass, probe: &Probe) -> Result<Levels> {
         let named = coarse[..coarse.len().min(8)].join(", ");
         run.warn(format!("the noise is under one stored count on {named}{more}: rounding hides small spikes there"));
     }
-    let mut live: Vec<f64> = good.iter().map(|&channel| noise[channel]).filter(|&noise| noise > 0.0).collect();
-    live.sort_by(f64::total_cmp);
-    let unit_uv = live.get(live.len() / 2).copied().unwrap_or(1.0);
+    let unit_uv = middle(good.iter().map(|&channel| noise[channel]).filter(|&noise| noise > 0.0)).unwrap_or(1.0);
     let columns = columns(&offsets, &gains.iter().map(|gain| gain / unit_uv).collect::<Vec<_>>());
     Ok(Levels { columns: good.iter().map(|&channel| columns[channel]).collect(), good, faults, unit_uv })
 }

@@ -54,14 +54,16 @@ pub(crate) struct Calibration {
     pub basis: Basis<f32>,
 }
 
+/// The middle value, or the upper of the middle two.
+pub(crate) fn middle<T: Into<f64>>(values: impl IntoIterator<Item = T>) -> Option<f64> {
+    let mut values: Vec<f64> = values.into_iter().map(T::into).collect();
+    let at = values.len() / 2;
+    (!values.is_empty()).then(|| *values.select_nth_unstable_by(at, f64::total_cmp).1)
+}
+
 /// Each channel's median over the pieces; 0 with no pieces.
 fn typical(pieces: &[Vec<f32>], channels: usize) -> Vec<f64> {
-    let median = |channel: usize| {
-        let mut values: Vec<f32> = pieces.iter().map(|piece| piece[channel]).collect();
-        values.sort_by(f32::total_cmp);
-        values.get(values.len() / 2).copied().map_or(0.0, f64::from)
-    };
-    (0..channels).map(median).collect()
+    (0..channels).map(|channel| middle(pieces.iter().map(|piece| piece[channel])).unwrap_or(0.0)).collect()
 }
 
 /// One pass over some pieces.
@@ -135,8 +137,7 @@ pub(crate) fn calibrate(
         whitened(piece).and_then(|traces| Ok((finder.find(&traces, &near, reader.chunks.own(piece))?, traces)))
     };
     driver.stream(&pass.pieces, work, |_, (peaks, traces)| {
-        let (samples, channels): (Vec<u32>, Vec<u32>) = peaks.into_iter().unzip();
-        Ok(fit.add(&traces, &Spikes::from_slices(run.device, &samples, &channels)?)?)
+        Ok(fit.add(&traces, &Spikes::from_pairs(run.device, peaks)?)?)
     })?;
     let components = run.settings.components;
     let basis = match fit.waveforms() >= WAVEFORMS_PER_COMPONENT * components {

@@ -82,8 +82,7 @@ pub(super) fn observe(
         }
         let new = prepared.detect(chunk, &traces)?;
         let known = matches.iter().map(|spike| (spike.sample, shapes[spike.template as usize].channel));
-        let (samples, channels): (Vec<u32>, Vec<u32>) = known.chain(new.iter().copied()).unzip();
-        let spikes = Spikes::from_slices(run.device, &samples, &channels)?;
+        let spikes = Spikes::from_pairs(run.device, known.chain(new.iter().copied()))?;
         let features = prepared.basis().transform(&traces, &spikes, layout.near)?.to_vec()?;
         Ok((traces, knots, matches, new, features))
     };

@@ -10,7 +10,7 @@ use super::{
     condense::{Condensed, condense},
     select::{Chosen, select},
 };
-use crate::knn::MOST_POINTS;
+use crate::knn::MAX_POINTS;
 
 /// The label of a point that is in no cluster.
 pub const NOISE: i32 = -1;
@@ -64,7 +64,7 @@ impl Clustering {
         if edges.is_empty() && len < options.samples() {
             return Ok(Self::without_tree(len, options));
         }
-        ensure!(len <= MOST_POINTS, "there are {len} points, and the limit is {MOST_POINTS}: take fewer");
+        ensure!(len <= MAX_POINTS, "there are {len} points, and the limit is {MAX_POINTS}: take fewer");
         ensure!(count + 1 == len, "{count} edges do not span {len} points: a tree has one edge fewer than points");
         for (at, Edge { points, distance }) in edges.iter().enumerate() {
             ensure!(points.iter().all(|&row| (row as usize) < len), "edge {at} joins {points:?}, of only {len} points");
@@ -123,15 +123,17 @@ impl Clustering {
         if self.clusters() == 0 {
             return;
         }
+        let Condensed { clusters, homes, levels } = &self.condensed;
+        let at_a_split = |&row: &usize| {
+            let home = &clusters[homes[row] as usize];
+            levels[row] == home.birth || levels[row] == home.death && home.children.is_some()
+        };
         let mut firsts = HashMap::new();
-        for (row, (&home, &level)) in self.condensed.homes.iter().zip(&self.condensed.levels).enumerate() {
-            let home = &self.condensed.clusters[home as usize];
-            if level == home.birth || level == home.death && home.children.is_some() {
-                // Adding 0 makes both zeros the same bits.
-                let key: Vec<u64> = points.row(row).iter().map(|value| (value.as_f64() + 0.0).to_bits()).collect();
-                let first = *firsts.entry(key).or_insert(row);
-                (self.labels[row], self.probabilities[row]) = (self.labels[first], self.probabilities[first]);
-            }
+        for row in (0..homes.len()).into_par_iter().with_min_len(PIECE).filter(at_a_split).collect::<Vec<_>>() {
+            // Adding 0 makes both zeros the same bits.
+            let key: Vec<u64> = points.row(row).iter().map(|value| (value.as_f64() + 0.0).to_bits()).collect();
+            let first = *firsts.entry(key).or_insert(row);
+            (self.labels[row], self.probabilities[row]) = (self.labels[first], self.probabilities[first]);
         }
     }
 

@@ -4,10 +4,10 @@
 
 use std::hint::black_box;
 
+use rayon::prelude::*;
 use spikecube_core::{Result, ensure};
 
-use super::Edge;
-use crate::knn::tree::NONE;
+use super::{Edge, PIECE};
 
 /// The cluster of all points.
 pub(super) const ROOT: usize = 0;
@@ -40,88 +40,135 @@ pub(super) struct Condensed {
     pub levels: Vec<f64>,
 }
 
-/// A point in a union-find forest. A root stands for its group, which is a cluster once it is large enough.
-///
-/// Edges come in no order of place, so the four fields share a cache line.
-#[derive(Clone, Copy)]
-struct Member {
-    parent: u32,
-    /// The points of a group that is not yet a cluster form a ring.
-    next: u32,
-    size: u32,
-    cluster: u32,
+/// The points that the edges so far have joined.
+#[derive(Clone, Copy, PartialEq)]
+enum Group {
+    /// Too few for a cluster.
+    Small {
+        root: usize,
+        size: usize,
+    },
+    Cluster(usize),
 }
 
-/// The root above `point`, halving the path to it.
-fn find_root(members: &mut [Member], point: u32) -> usize {
-    let mut point = point as usize;
-    while members[point].parent as usize != point {
-        members[point].parent = members[members[point].parent as usize].parent;
-        point = members[point].parent as usize;
+/// A union-find forest of the small groups. Edges come in no order of place, so a point has one word, to stay in cache.
+///
+/// Below `sizes` it is the point's parent. A root has `sizes` plus its size, and once its group has entered a cluster,
+/// `marks` plus a number. The group then stays as it is, so no point is visited until the end.
+struct Groups {
+    words: Vec<u32>,
+    sizes: u32,
+    marks: u32,
+    /// A second forest, of the clusters, each under one that it became part of.
+    above: Vec<usize>,
+}
+
+impl Groups {
+    /// `len` is at most 2^30, so the three ranges fit.
+    fn new(len: usize) -> Self {
+        let sizes = len as u32;
+        Self { words: vec![sizes + 1; len], sizes, marks: 2 * sizes + 1, above: Vec::new() }
     }
-    point
+
+    fn root(&self, mut point: usize) -> usize {
+        while self.words[point] < self.sizes {
+            point = self.words[point] as usize;
+        }
+        point
+    }
+
+    fn of(&mut self, point: u32) -> Group {
+        let root = self.root(point as usize);
+        let Some(mark) = self.words[root].checked_sub(self.marks) else {
+            return Group::Small { root, size: (self.words[root] - self.sizes) as usize };
+        };
+        let mut cluster = mark as usize;
+        while self.above[cluster] != cluster {
+            self.above[cluster] = self.above[self.above[cluster]];
+            cluster = self.above[cluster];
+        }
+        Group::Cluster(cluster)
+    }
+}
+
+/// A small group that leaves a cluster as the level rises.
+struct Departure {
+    root: u32,
+    size: u32,
+    cluster: u32,
+    level: f64,
 }
 
 /// Condenses the tree of `edges.len() + 1` points, sorted by distance. Fails if the edges close a cycle.
 pub(super) fn condense(edges: &[Edge], min_cluster_size: usize) -> Result<Condensed> {
+    if edges.is_empty() {
+        return Ok(Condensed { clusters: Vec::new(), homes: vec![0], levels: vec![0.0] });
+    }
     let len = edges.len() + 1;
-    let mut groups: Vec<_> =
-        (0..len as u32).map(|at| Member { parent: at, next: at, size: 1, cluster: NONE }).collect();
-    let mut tree = Condensed { clusters: Vec::new(), homes: vec![0; len], levels: vec![0.0; len] };
-    // The dendrogram's nodes in each cluster, and each point's (cluster, level) from the densest down.
-    let (mut lengths, mut departures) = (Vec::new(), Vec::with_capacity(len));
+    let (mut groups, mut tree) = (Groups::new(len), Condensed::default());
+    // The dendrogram's nodes in each cluster, and the departures from the densest down.
+    let (mut lengths, mut departures) = (Vec::new(), Vec::new());
 
     for (at, edge) in edges.iter().enumerate() {
         if at % AHEAD == 0 {
             // Loads that depend on no branch overlap their cache misses, and the walk below then finds its ends near.
+            let up = |point: u32| groups.words[(point as usize).min(len - 1)];
             let ends = edges[at..].iter().take(AHEAD).flat_map(|edge| edge.points);
-            black_box(ends.map(|point| groups[groups[point as usize].parent as usize].size).fold(0, u32::wrapping_add));
+            black_box(ends.map(|point| up(up(up(point)))).fold(0, u32::wrapping_add));
         }
-        let [a, b] = edge.points.map(|point| find_root(&mut groups, point));
-        ensure!(a != b, "the edge between points {:?} closes a cycle: give a spanning tree", edge.points);
-        let (size, level) = (groups[a].size + groups[b].size, 1.0 / edge.distance.abs());
-        let mut cluster = groups[a].cluster.min(groups[b].cluster);
-        let splits = groups[a].cluster.max(groups[b].cluster) != NONE;
-        if splits || cluster == NONE && size as usize >= min_cluster_size.min(len) {
-            cluster = tree.clusters.len() as u32;
-            let children = splits.then(|| [a, b].map(|side| groups[side].cluster as usize));
-            for &child in children.iter().flatten() {
-                (tree.clusters[child].parent, tree.clusters[child].birth) = (cluster as usize, level);
+        let ends = edge.points.map(|point| groups.of(point));
+        ensure!(ends[0] != ends[1], "the edge between points {:?} closes a cycle: give a spanning tree", edge.points);
+        let level = 1.0 / edge.distance.abs();
+        let cluster = match ends {
+            [Group::Small { root: a, size: of_a }, Group::Small { root: b, size: of_b }]
+                if of_a + of_b < min_cluster_size.min(len) =>
+            {
+                let (larger, smaller) = if of_a < of_b { (b, a) } else { (a, b) };
+                (groups.words[smaller], groups.words[larger]) = (larger as u32, groups.sizes + (of_a + of_b) as u32);
+                continue;
             }
-            let parent = cluster as usize;
-            tree.clusters.push(Cluster { parent, children, birth: 0.0, death: level, size: 0, stability: 0.0 });
-            lengths.push(0);
-        }
-        if cluster == NONE {
-            (groups[a].next, groups[b].next) = (groups[b].next, groups[a].next);
-        } else {
-            tree.clusters[cluster as usize].size = size as usize;
-            lengths[cluster as usize] += 1;
-            for side in [a, b].into_iter().filter(|&side| groups[side].cluster == NONE) {
-                let mut point = side;
-                for _ in 0..groups[side].size {
-                    (tree.homes[point], tree.levels[point]) = (cluster, level);
-                    departures.push((cluster, level));
-                    point = groups[point].next as usize;
+            [Group::Cluster(cluster), Group::Small { .. }] | [Group::Small { .. }, Group::Cluster(cluster)] => cluster,
+            _ => {
+                let parent = tree.clusters.len();
+                let children = if let [Group::Cluster(a), Group::Cluster(b)] = ends { Some([a, b]) } else { None };
+                let mut size = 0;
+                for &child in children.iter().flatten() {
+                    (tree.clusters[child].parent, tree.clusters[child].birth) = (parent, level);
+                    groups.above[child] = parent;
+                    size += tree.clusters[child].size;
                 }
+                tree.clusters.push(Cluster { parent, children, birth: 0.0, death: level, size, stability: 0.0 });
+                groups.above.push(parent);
+                lengths.push(0);
+                parent
+            }
+        };
+        lengths[cluster] += 1;
+        for end in ends {
+            if let Group::Small { root, size } = end {
+                groups.words[root] = groups.marks + cluster as u32;
+                tree.clusters[cluster].size += size;
+                departures.push(Departure { root: root as u32, size: size as u32, cluster: cluster as u32, level });
             }
         }
-        let (larger, smaller) = if groups[a].size < groups[b].size { (b, a) } else { (a, b) };
-        (groups[smaller].parent, groups[larger].size, groups[larger].cluster) = (larger as u32, size, cluster);
     }
-    if !edges.is_empty() {
-        tree.add_stabilities(&departures);
-        tree.renumber(&lengths);
-    }
+    tree.add_stabilities(&departures);
+    let numbers = tree.renumber(&lengths);
+    departures.iter().zip(groups.marks..).for_each(|(departure, mark)| groups.words[departure.root as usize] = mark);
+    let leave = |point: usize| {
+        let departure = &departures[(groups.words[groups.root(point)] - groups.marks) as usize];
+        (numbers[departure.cluster as usize] as u32, departure.level)
+    };
+    (tree.homes, tree.levels) = (0..len).into_par_iter().with_min_len(PIECE).map(leave).unzip();
     Ok(tree)
 }
 
 impl Condensed {
     /// Sums in scikit-learn's order, so that selection breaks near ties as it does.
-    fn add_stabilities(&mut self, departures: &[(u32, f64)]) {
-        for &(cluster, level) in departures.iter().rev() {
+    fn add_stabilities(&mut self, departures: &[Departure]) {
+        for &Departure { size, cluster, level, .. } in departures.iter().rev() {
             let cluster = &mut self.clusters[cluster as usize];
-            cluster.stability += level - cluster.birth;
+            (0..size).for_each(|_| cluster.stability += level - cluster.birth);
         }
         for at in 0..self.clusters.len() {
             for child in self.clusters[at].children.into_iter().flatten() {
@@ -133,7 +180,8 @@ impl Condensed {
     }
 
     /// Numbers the clusters as a breadth-first walk of the dendrogram meets them: by depth, then from left to right.
-    fn renumber(&mut self, lengths: &[usize]) {
+    /// Gives each one's new number.
+    fn renumber(&mut self, lengths: &[usize]) -> Vec<usize> {
         let (mut order, mut stack) = (Vec::new(), vec![(0, self.clusters.len() - 1)]);
         while let Some((depth, cluster)) = stack.pop() {
             order.push((depth, cluster));
@@ -148,6 +196,6 @@ impl Condensed {
             Cluster { parent: numbers[old.parent], children: old.children.map(|pair| pair.map(|c| numbers[c])), ..*old }
         };
         self.clusters = order.iter().map(renumbered).collect();
-        self.homes.iter_mut().for_each(|home| *home = numbers[*home as usize] as u32);
+        numbers
     }
 }

@@ -108,12 +108,14 @@ struct Spanning<S> {
 impl<S: Wide> Spanning<S> {
     fn into_clustering<F: Real>(mut self, tree: &Tree<S>, points: Points<F>, options: &Options) -> Result<Clustering> {
         let mut cores = vec![0.0; tree.len];
-        for (&row, &core) in tree.rows[..tree.len].iter().zip(&self.cores) {
-            cores[row as usize] = tree.distance(core);
-        }
-        self.links.par_sort_unstable_by_key(|&Link { weight, rows: [low, high] }| {
+        let slots = tree.rows[..tree.len].iter().zip(&self.cores);
+        let order = |&Link { weight, rows: [low, high] }: &Link<S>| {
             u128::from(weight.as_f64().to_bits()) << 64 | u128::from(low) << 32 | u128::from(high)
-        });
+        };
+        rayon::join(
+            || self.links.par_sort_unstable_by_key(order),
+            || slots.for_each(|(&row, &core)| cores[row as usize] = tree.distance(core)),
+        );
         let edge = |link: &Link<S>| Edge { points: link.rows, distance: tree.distance(link.weight) };
         let edges = self.links.par_iter().with_min_len(PIECE).map(edge);
         let mut clustering = Clustering::from_sorted_tree(edges.collect(), cores, options)?;

@@ -26,11 +26,11 @@ impl Clustering {
     /// is least, and is in the cluster that holds that neighbour at that distance. One that equals a fitted point takes
     /// its label and probability.
     ///
-    /// Fails if `fitted` has another number of points, if the dimensions differ, or if the device fails.
+    /// Fails if `fitted` has another number of points, or as [`knn::nearest`] does.
     pub fn predict<F: Real>(&self, device: &Device, fitted: Points<F>, new: Points<F>) -> Result<Prediction> {
         let (len, given) = (self.labels().len(), fitted.len());
         ensure!(len == given, "{len} points were clustered, but {given} are given as those: pass the same points");
-        knn::check_dimensions(fitted, new)?;
+        knn::check_comparable(fitted, new)?;
         if self.clusters() == 0 {
             return Ok(Prediction { labels: vec![NOISE; new.len()], probabilities: vec![0.0; new.len()] });
         }

@@ -15,7 +15,7 @@ use std::slice;
 
 use forest::Forest;
 use host::Found;
-pub use points::{MOST_DIMENSIONS, MOST_POINTS, Points};
+pub use points::{MAX_DIMENSIONS, MAX_POINTS, Points};
 use rayon::prelude::*;
 use spikecube_core::{Device, Error, Real, Result, Wide, ensure, interop};
 use tree::{TILE, Tree};
@@ -35,8 +35,9 @@ pub struct Neighbours {
 
 /// The `k` nearest of `points` to each of `queries`. Pass one set as both for its own neighbours, each point included.
 ///
-/// Squared distances are summed in `F::Sum`. Fails if the sets' dimensions differ, if `k` is not from 1 to the number
-/// of points, if the result would pass 2³¹ entries, or if the device fails or cannot hold the points.
+/// Squared distances are summed in `F::Sum`. Fails if the sets' dimensions differ, on a query too large beside the
+/// points (see [`Points::new`]), if `k` is not from 1 to the number of points,
+/// if the result would pass 2³¹ entries, or if the device fails or cannot hold the points.
 ///
 /// ```
 /// use spikecube_core::Device;
@@ -49,7 +50,7 @@ pub struct Neighbours {
 /// # Ok::<(), spikecube_core::Error>(())
 /// ```
 pub fn nearest<F: Real>(device: &Device, points: Points<F>, queries: Points<F>, k: usize) -> Result<Neighbours> {
-    check_dimensions(points, queries)?;
+    check_comparable(points, queries)?;
     let (len, entries) = (points.len(), queries.len().saturating_mul(k));
     ensure!(
         (1..=len).contains(&k),
@@ -101,10 +102,10 @@ fn fill_from_device<S: Wide>(
     Ok(())
 }
 
-pub(crate) fn check_dimensions<F: Real>(points: Points<F>, queries: Points<F>) -> Result<()> {
+pub(crate) fn check_comparable<F: Real>(points: Points<F>, queries: Points<F>) -> Result<()> {
     let (own, other) = (points.dimensions(), queries.dimensions());
     ensure!(own == other, "the new points have {other} dimensions, but those that they are compared with have {own}");
-    Ok(())
+    queries.check_size_beside(&points)
 }
 
 /// One query's part of the result.

@@ -4,12 +4,15 @@ use rayon::prelude::*;
 use spikecube_core::{Error, Real, Result, ensure};
 
 /// The most coordinates of a point.
-pub const MOST_DIMENSIONS: usize = 4096;
+pub const MAX_DIMENSIONS: usize = 4096;
 /// The most points in one set.
-pub const MOST_POINTS: usize = 1 << 30;
+pub const MAX_POINTS: usize = 1 << 30;
 
 /// Coordinates are checked in pieces of this many, one piece a thread.
 const PIECE: usize = 1 << 16;
+
+/// The rows that give a set's typical size.
+const SAMPLE: usize = 255;
 
 /// A set of finite points in host memory, as `[point, dimension]`.
 #[derive(Debug, Clone, Copy)]
@@ -18,27 +21,28 @@ pub struct Points<'a, F> {
     dimensions: usize,
     /// The largest absolute coordinate.
     magnitude: f64,
+    /// The same of a typical row that is not all zeros; infinite if none was seen.
+    typical: f64,
 }
 
 impl<'a, F: Real> Points<'a, F> {
     /// The rows of `values`, each of `dimensions` coordinates. There may be none.
     ///
-    /// Fails if `dimensions` is not from 1 to [`MOST_DIMENSIONS`], if `values` is not whole rows or more than
-    /// [`MOST_POINTS`] of them, or if a row, which it names, holds NaN or infinity.
+    /// Fails if `dimensions` is not from 1 to [`MAX_DIMENSIONS`], if `values` is not whole rows or more than
+    /// [`MAX_POINTS`] of them, or if a row, which it names, holds NaN or infinity, or a value so
+    /// much larger than most (10²⁸ times, or 10¹⁵⁴ in `f64`) that their distances would be lost beside it.
     pub fn new(values: &'a [F], dimensions: usize) -> Result<Self> {
         ensure!(dimensions > 0, "the points have no dimensions: give each at least one coordinate");
-        if dimensions > MOST_DIMENSIONS {
+        if dimensions > MAX_DIMENSIONS {
             return Err(Error::TooLarge(format!(
-                "the points have {dimensions} dimensions, and the limit is {MOST_DIMENSIONS}: \
+                "the points have {dimensions} dimensions, and the limit is {MAX_DIMENSIONS}: \
                  check that each row is a point, or reduce the dimensions first"
             )));
         }
         let (len, rows) = (values.len(), values.len() / dimensions);
         ensure!(len.is_multiple_of(dimensions), "{len} values are not whole rows of {dimensions} coordinates");
-        if rows > MOST_POINTS {
-            return Err(Error::TooLarge(format!(
-                "there are {rows} points, and the limit is {MOST_POINTS}: take fewer"
-            )));
+        if rows > MAX_POINTS {
+            return Err(Error::TooLarge(format!("there are {rows} points, and the limit is {MAX_POINTS}: take fewer")));
         }
         // As integers, absolute values keep their order, and infinity and NaN lie above them all.
         let largest = |piece: &[F]| piece.iter().map(|value| value.as_f64().abs().to_bits()).max();
@@ -50,7 +54,27 @@ impl<'a, F: Real> Points<'a, F> {
                 "row {row} has {value} in column {column} (both count from 0): remove the row or give it a finite value"
             )));
         }
-        Ok(Self { values, dimensions, magnitude })
+        let sample = values.chunks(dimensions).step_by(rows.div_ceil(SAMPLE).max(1));
+        let mut sizes: Vec<u64> = sample.filter_map(largest).filter(|&size| size > 0).collect();
+        sizes.sort_unstable();
+        let typical = sizes.get(sizes.len().saturating_sub(1) / 2).map_or(f64::INFINITY, |&size| f64::from_bits(size));
+        let points = Self { values, dimensions, magnitude, typical };
+        points.check_size_beside(&points).map(|()| points)
+    }
+
+    /// Fails if, at this set's [`Points::scale`], the square of the last bit of a typical point of `other` underflows.
+    pub(crate) fn check_size_beside(&self, other: &Self) -> Result<()> {
+        let most = other.typical * 2f64.powi(if size_of::<F::Sum>() == 4 { 54 + 63 - 24 } else { 54 + 511 - 53 });
+        let beyond = || self.values.iter().position(|value| value.as_f64().abs() > most);
+        let Some(at) = (self.magnitude > most).then(beyond).flatten() else { return Ok(()) };
+        Err(Error::Invalid(format!(
+            "row {} has {:.1e} in column {} (both count from 0), beside which the distances between points of about \
+             {:.1e} are lost: remove the row, which may stand for a missing or infinite value",
+            at / self.dimensions,
+            self.values[at].as_f64(),
+            at % self.dimensions,
+            other.typical
+        )))
     }
 
     /// The number of points.

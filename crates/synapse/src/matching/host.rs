@@ -109,7 +109,7 @@ fn renew(slot: &mut Slot, scores: &[f32], first: usize, energy: f32, options: &M
     } else {
         0.0
     };
-    (slot.offer, slot.stale) = (if gain > options.threshold { gain } else { 0.0 }, false);
+    (slot.offer, slot.stale) = (if gain > options.min_gain { gain } else { 0.0 }, false);
 }
 
 /// The weights of the template a sample early, in place and a sample late that make it `shift` samples late.
@@ -144,7 +144,7 @@ fn fit<F: Real>(
     let shift = if bend < 0.0 { ((scores[0] - scores[2]) / (2.0 * bend)).clamp(-0.5, 0.5) } else { 0.0 };
     let weights = lagrange(shift);
     let (mut amplitude, gain) = best_fit(dot(&weights, &scores), dot(&weights, &correlated(weights)), options);
-    if slot.fits > 0 && gain <= options.threshold {
+    if slot.fits > 0 && gain <= options.min_gain {
         amplitude = 0.0;
     }
     let change = [0, 1, 2].map(|lag| amplitude * weights[lag] - old[lag]);

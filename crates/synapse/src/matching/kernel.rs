@@ -194,7 +194,7 @@ pub(super) fn pursue<F: Real>(
     let mut spikes = Buffer::<f32, 2>::empty(device, [slots, 3])?;
     let mut taken = Buffer::<u32, 1>::empty(device, [most_taken])?;
     let (weight, least, most) = (options.amplitude_spread.powi(-2), options.min_amplitude, options.max_amplitude);
-    let prior = || PriorLaunch::new(options.threshold, weight, least, most);
+    let prior = || PriorLaunch::new(options.min_gain, weight, least, most);
     let (searching, each_slot) = (queue.tiles(members * tiles, LANES), queue.elementwise(slots));
     // A cube fits at most 64 spikes, which bounds its loops.
     let fitting = queue.tiles(most_taken.div_ceil(64), 256);

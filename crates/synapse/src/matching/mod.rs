@@ -20,7 +20,7 @@ const MOST_FITS: u32 = 3;
 #[non_exhaustive]
 pub struct MatchOptions {
     /// The least drop in energy, less the amplitude's penalty, that makes a spike. By default 25.
-    pub threshold: f32,
+    pub min_gain: f32,
     /// The standard deviation expected of amplitudes around 1: the penalty is `((a − 1) / spread)²`. By default 0.2.
     pub amplitude_spread: f32,
     /// The least amplitude, above 0. By default 0.4.
@@ -33,7 +33,7 @@ pub struct MatchOptions {
 
 impl Default for MatchOptions {
     fn default() -> Self {
-        Self { threshold: 25.0, amplitude_spread: 0.2, min_amplitude: 0.4, max_amplitude: 2.5, rounds: 20 }
+        Self { min_gain: 25.0, amplitude_spread: 0.2, min_amplitude: 0.4, max_amplitude: 2.5, rounds: 20 }
     }
 }
 
@@ -85,11 +85,11 @@ struct Plan {
 
 /// Finds the spikes of `templates` in `[channel, sample]` traces, and subtracts them, leaving the residual.
 ///
-/// The traces should be whitened. The search lowers the residual's energy plus, for each spike, the threshold and the
+/// The traces should be whitened. The search lowers the residual's energy plus, for each spike, `min_gain` and the
 /// amplitude's penalty. In each round every template offers its best position in each block of 16 samples, or a refit
-/// of the spike that it has there. An offer above the threshold is taken unless a better one is near in time on a
+/// of the spike that it has there. An offer above `min_gain` is taken unless a better one is near in time on a
 /// template that shares a channel; ties go to the lower template, then the earlier sample. The spike's amplitude and
-/// its shift below one sample are fitted, and it is subtracted; a refit that falls to the threshold takes it back.
+/// its shift below one sample are fitted, and it is subtracted; a refit that falls to `min_gain` takes it back.
 ///
 /// Fails if the set is of another device or channel count, or an option is out of range.
 ///
@@ -113,8 +113,8 @@ pub fn match_templates<F: Real>(
 ) -> Result<Matches> {
     let (device, [channels, samples]) = (traces.device().clone(), traces.shape());
     templates.check(&device, channels)?;
-    let &MatchOptions { threshold, amplitude_spread, min_amplitude, max_amplitude, rounds } = options;
-    ensure!(threshold > 0.0, "the matching threshold is {threshold}: use a positive number");
+    let &MatchOptions { min_gain, amplitude_spread, min_amplitude, max_amplitude, rounds } = options;
+    ensure!(min_gain > 0.0, "min_gain is {min_gain}: use a positive number");
     ensure!(amplitude_spread >= 1e-3, "the amplitudes' spread is {amplitude_spread}: use 0.001 or more");
     ensure!(
         0.0 < min_amplitude && min_amplitude <= max_amplitude,

@@ -45,6 +45,21 @@ pub struct Quality {
 }
 
 impl Quality {
+    /// SpikeInterface's column names.
+    pub const NAMES: &[&str] = &[
+        "firing_rate",
+        "snr",
+        "isi_violations_ratio",
+        "isi_violations_count",
+        "rp_contamination",
+        "rp_violations",
+        "presence_ratio",
+        "amplitude_cutoff",
+        "drift_ptp",
+        "drift_std",
+        "drift_mad",
+    ];
+
     /// From the amplitude and depth of each spike, and the peak and noise level on the unit's main channel.
     ///
     /// Fails unless there is one finite amplitude and depth for each spike.
@@ -61,21 +76,22 @@ impl Quality {
         })
     }
 
-    /// The values under SpikeInterface's column names.
+    /// The values under their [`Quality::NAMES`].
     pub fn columns(&self) -> Vec<(&'static str, f64)> {
-        vec![
-            ("firing_rate", self.firing_rate),
-            ("snr", self.snr),
-            ("isi_violations_ratio", self.isi.ratio),
-            ("isi_violations_count", self.isi.count as f64),
-            ("rp_contamination", self.refractory.ratio),
-            ("rp_violations", self.refractory.count as f64),
-            ("presence_ratio", self.presence_ratio),
-            ("amplitude_cutoff", self.amplitude_cutoff),
-            ("drift_ptp", self.drift.ptp),
-            ("drift_std", self.drift.std),
-            ("drift_mad", self.drift.mad),
-        ]
+        let values = [
+            self.firing_rate,
+            self.snr,
+            self.isi.ratio,
+            self.isi.count as f64,
+            self.refractory.ratio,
+            self.refractory.count as f64,
+            self.presence_ratio,
+            self.amplitude_cutoff,
+            self.drift.ptp,
+            self.drift.std,
+            self.drift.mad,
+        ];
+        Self::NAMES.iter().copied().zip(values).collect()
     }
 }
 

@@ -165,7 +165,10 @@ impl<F: Real> Causal<F> {
         Edge::Nearest.check(traces, &self.cascade.device, 0)?;
         let [channels, samples] = traces.shape();
         let before = self.channels.unwrap_or(channels);
-        ensure!(channels == before, "a chunk has {channels} channels, but its stream has {before}: restart the filter");
+        ensure!(
+            channels == before,
+            "a chunk has {channels} channels, but its stream has {before}: start another stream for it"
+        );
         let mut filtered = Buffer::empty(traces.device(), traces.shape())?;
         match interop::queue(traces.device()).zip(self.cascade.plan.as_ref()) {
             _ if traces.is_empty() => return Ok(filtered),

@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use spikecube_core::{Device, Error, Real};
 use spikecube_runtime_tests::{Outcome, Suite, for_devices, for_floats, for_host, integers, property};
-use spikecube_synapse::knn::{MOST_DIMENSIONS, Points, nearest};
+use spikecube_synapse::knn::{MAX_DIMENSIONS, Points, nearest};
 
 pub fn register(suite: &mut Suite) {
     for_floats!(suite, matches_all_pairs);
@@ -48,7 +48,7 @@ fn matches_all_pairs<F: Real>(device: &Device) -> Outcome {
 
 /// Each takes a device several launches.
 fn resumes_long_searches(device: &Device) -> Outcome {
-    for (len, dimensions, k) in [(300, MOST_DIMENSIONS, 3), (6000, 2, 5000)] {
+    for (len, dimensions, k) in [(300, MAX_DIMENSIONS, 3), (6000, 2, 5000)] {
         let points = integers(1, len * dimensions, -9..=9);
         check::<f32>(device, &points, &points[..5 * dimensions], dimensions, k)?;
     }
@@ -59,9 +59,13 @@ fn refuses_bad_input(device: &Device) -> Outcome {
     let message = |values: &[f32], dimensions| Points::new(values, dimensions).unwrap_err().to_string();
     assert!(message(&[0.0, 1.0, 2.0, f32::NAN], 2).starts_with("row 1 has NaN in column 1"));
     assert!(message(&[0.0, 1.0, f32::NEG_INFINITY], 1).starts_with("row 2 has -inf"));
+    assert!(message(&[0.0, 1.0, 2.0, -f32::MAX], 1).starts_with("row 3 has -3.4e38 in column 0"));
+    let (near, far) = (Points::new(&[1.0f32, 2.0, 1e27], 1)?, Points::new(&[1e30, 1e31], 1)?);
+    assert_eq!(nearest(device, near, near, 1)?.indices, [0, 1, 2]);
+    assert!(nearest(device, near, far, 1).is_err_and(|error| error.to_string().starts_with("row 0 has 1.0e30")));
     assert!(message(&[0.0; 5], 2).contains("not whole rows"));
     assert!(message(&[], 0).contains("no dimensions"));
-    assert!(message(&[], MOST_DIMENSIONS + 1).contains("the limit is 4096"));
+    assert!(message(&[], MAX_DIMENSIONS + 1).contains("the limit is 4096"));
 
     let values = vec![0.0f32; 50_000];
     let (line, plane) = (Points::new(&values, 1)?, Points::new(&values, 2)?);
