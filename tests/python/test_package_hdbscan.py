@@ -44,6 +44,16 @@ def test_a_restored_estimator_labels_new_points():
     labels, strengths = fitted.predict_membership([[0, 30], [500, 500]])
     assert labels.tolist() == [fitted.labels_[BLOBS == 2][0], -1] and strengths[0] > 0.9 and strengths[1] == 0
     assert (fitted.spanning_tree_.shape, len(fitted.cluster_persistence_)) == ((299, 3), 3)
+    leaves = fitted.condensed_tree_[fitted.condensed_tree_["child_size"] == 1]
+    assert leaves["child"].tolist() == list(range(300)) and leaves["parent"].min() >= 300
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, np.finfo(float).max])
+def test_a_point_that_is_no_number_is_named(value):
+    spoilt = np.r_[POINTS, [[0, value]]]
+    for call in HDBSCAN(device="host").fit, HDBSCAN(device="host").fit(POINTS).predict:
+        with pytest.raises(ValueError, match="row 300 has .* in column 1"):
+            call(spoilt)
 
 
 def test_too_few_points_are_noise():

@@ -130,7 +130,7 @@ def test_a_list_is_never_cut(traces):
     assert len(samples) > 1500
     for peaks in (sc.peak_candidates(traces, -np.inf), sc.find_peaks(traces, minima=True)):
         assert_array_equal([peaks.channels, peaks.samples], [channels, samples])
-    alone = sc.detect_spikes(traces, -np.inf, sc.Neighbourhoods(LINE, most=1), exclusion=0)
+    alone = sc.detect_spikes(traces, -np.inf, sc.Neighbourhoods(LINE, max_channels=1), exclusion=0)
     assert sorted(zip(alone.channels, alone.samples)) == list(zip(channels, samples))
 
 
@@ -168,6 +168,11 @@ def test_the_template_filter_finds_lags_and_scales(traces):
     assert traces.any()
 
 
+def test_traces_in_the_other_layout_get_a_warning():
+    with pytest.warns(UserWarning, match="pass their .T"):
+        sc.noise_level(np.ones((3000, 4)), device="host")
+
+
 MISTAKES = {
     "unknown device": lambda: sc.decimate(NOISE, 2, device="gpu"),
     "cuda:200 is not": lambda: sc.to_device(NOISE, "cuda:200"),
@@ -185,8 +190,14 @@ MISTAKES = {
     "2 values for 4": lambda: sc.peak_candidates(NOISE, [1, 2]),
     "from 0 to 3": lambda: sc.fit_basis(NOISE, [9], [4], before=1, after=1, components=1),
     "height is an array": lambda: sc.find_peaks(NOISE[:2], height=np.array([1, 2])),
+    "width is an array": lambda: sc.find_peaks(NOISE[:2], width=[1, 2]),
+    "channel 0 is -50": lambda: sc.peak_candidates(NOISE, -50),
+    "channel 3 is NaN": lambda: sc.detect_spikes(NOISE, [1, 1, 1, np.nan], sc.Neighbourhoods(LINE)),
+    "steady is 'False'": lambda: sc.sosfilt(BAND, NOISE, steady="False"),
+    "fs is '3'": lambda: sc.butter(3, 300, "lowpass", fs="3"),
+    "radius_um is None": lambda: sc.Neighbourhoods(LINE, radius_um=None),
     "give integers": lambda: sc.template_filter(NOISE[0], [1.0], [0.25], centre=0),
-    "channels": lambda: sc.detect_spikes(NOISE.T, 5, sc.Neighbourhoods(LINE)),
+    "channels": lambda: sc.detect_spikes(NOISE[:3], 5, sc.Neighbourhoods(LINE)),
 }
 
 

@@ -153,12 +153,14 @@ def test_noise_gives_an_empty_sorting_and_a_warning():
     with pytest.warns(UserWarning, match="no units"):
         sorting = spikecube.sort(in_memory(list(noise)))
     assert (sorting.get_num_units(), sorting.get_num_segments()) == (0, 2)
+    assert (sorting.get_property("snr") > 5).shape == sorting.get_property("quality").shape == (0,)
 
 
 @pytest.mark.parametrize(
     ("message", "options"),
     [
         ("did you mean highpass_hz", {"hipass_hz": 200}),
+        ("overwrite is 'False'", {"overwrite": "False"}),
         ("chunk_s", {"chunk_s": np.nan}),
         ("nothing to sort", {"start": 99}),
         ("memory_budget", {"memory_budget": "lots"}),

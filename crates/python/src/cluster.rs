@@ -2,7 +2,7 @@
 
 use numpy::{PyArrayMethods, PyReadonlyArray2, PyUntypedArrayMethods};
 use pyo3::prelude::*;
-use spikecube_synapse::hdbscan::{Clustering, Edge, Options, Points, Selection, cluster};
+use spikecube_synapse::hdbscan::{Branch, Clustering, Edge, Options, Points, Selection, cluster};
 
 use crate::{
     array::{Device, Float, Matrix, either},
@@ -24,8 +24,9 @@ impl Parameters {
     }
 }
 
-/// Labels, probabilities, persistence, core distances, and the spanning tree as rows of two points and a distance.
-type Fitted = (Flat<i32>, Flat<f64>, Flat<f64>, Flat<f64>, Flat<f64>);
+/// Labels, probabilities, persistence, core distances, the spanning tree as rows of two points and a distance, and the
+/// condensed tree as rows of parent, child, level and size.
+type Fitted = (Flat<i32>, Flat<f64>, Flat<f64>, Flat<f64>, Flat<f64>, Flat<f64>);
 
 #[pyfunction]
 pub fn hdbscan(py: Python<'_>, device: &Device, points: Matrix<'_>, parameters: Parameters) -> PyResult<Fitted> {
@@ -35,12 +36,14 @@ pub fn hdbscan(py: Python<'_>, device: &Device, points: Matrix<'_>, parameters: 
         run_aside(py, move || Ok(cluster(&device, Points::new(&values, dimensions)?, &parameters.options()?)?))?
     });
     let row = |edge: &Edge| [edge.points[0].into(), edge.points[1].into(), edge.distance];
+    let branch = |branch: &Branch| [branch.parent as f64, branch.child as f64, branch.lambda, branch.size as f64];
     Ok((
         Flat(found.labels().to_vec()),
         Flat(found.probabilities().to_vec()),
         Flat(found.persistence()),
         Flat(found.core_distances().to_vec()),
         found.spanning_tree().iter().flat_map(row).collect(),
+        found.condensed_tree().iter().flat_map(branch).collect(),
     ))
 }
 

@@ -145,7 +145,7 @@ pub enum Input<'py> {
 }
 
 /// A unit's label, stored column, shank and metrics.
-type Unit = (&'static str, usize, u32, Vec<(&'static str, f64)>);
+type Unit = (&'static str, usize, u32, Vec<f64>);
 
 /// A result, which reaches Python as a dict.
 #[derive(IntoPyObject)]
@@ -154,6 +154,7 @@ pub struct Outcome {
     times: Flat<u64>,
     spike_units: Flat<u32>,
     units: Vec<Unit>,
+    metric_names: Vec<&'static str>,
     blanked: Vec<(u64, u64)>,
     warnings: Vec<String>,
     seconds: Vec<(String, f64)>,
@@ -163,13 +164,19 @@ impl Outcome {
     fn of(sorted: Sorted, info: &SourceInfo) -> Self {
         let unit = |unit: spikecube_sorter::Unit| {
             let shank = info.probe.as_ref().map_or(0, |probe| probe.shanks()[unit.channel]);
-            (unit.label.as_str(), info.channels[unit.channel], shank, unit.metrics)
+            (
+                unit.label.as_str(),
+                info.channels[unit.channel],
+                shank,
+                unit.metrics.iter().map(|metric| metric.1).collect(),
+            )
         };
         Self {
             sample_rate: info.sample_rate,
             times: Flat(sorted.sorting.times().to_vec()),
             spike_units: Flat(sorted.sorting.units().to_vec()),
             units: sorted.units.into_iter().map(unit).collect(),
+            metric_names: spikecube_sorter::Unit::metric_names(),
             blanked: sorted.blanked.iter().map(|stretch| (stretch.start, stretch.end)).collect(),
             warnings: sorted.warnings.into_iter().map(reworded).collect(),
             seconds: sorted.seconds,

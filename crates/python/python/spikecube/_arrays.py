@@ -2,6 +2,7 @@
 
 import functools
 import os
+import warnings
 from typing import Any, NoReturn, TypeVar, cast
 
 import numpy as np
@@ -11,6 +12,7 @@ from . import _native
 from ._checks import Floats, real_array
 
 DEVICE_VARIABLE = "SPIKECUBE_DEVICE"
+_MANY_CHANNELS = 1024
 
 _open = functools.cache(_native.Device)
 
@@ -97,6 +99,12 @@ def to_device(traces: ArrayLike, device: str | None = None) -> DeviceArray:
     if isinstance(traces, DeviceArray) and (device is None or traces.device == open_device(device).name):
         return traces
     array = real_array("traces", traces, 1, 2)
+    if array.ndim == 2 and len(array) > max(_MANY_CHANNELS, array.shape[1]):
+        warnings.warn(
+            f"traces are [channel, sample], so these are {len(array)} channels of {array.shape[1]} samples: "
+            "if they are [sample, channel], as SpikeInterface's are, pass their .T",
+            stacklevel=2,
+        )
     dtype = np.float32 if np.can_cast(array.dtype, np.float32) else np.float64
     matrix = np.require(np.atleast_2d(array), dtype, ["C", "A", "E"])
     return DeviceArray(_native.Array(open_device(device), matrix), array.shape)

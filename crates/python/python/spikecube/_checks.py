@@ -26,6 +26,19 @@ def whole(name: str, value: Any, most: int = MOST_INDEX) -> int:
     return int(value)
 
 
+def real(name: str, value: Any) -> float:
+    if not isinstance(value, numbers.Real) or isinstance(value, bool):
+        raise ValueError(f"{name} is {value!r}: give a number")
+    return float(value)
+
+
+def flag(name: str, value: object) -> bool:
+    """Text such as ``"False"`` is refused, where `bool` would take it for true."""
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} is {value!r}: give True or False")
+    return bool(value)
+
+
 def whole_or_none(name: str, value: object, most: int = MOST_INDEX) -> int | None:
     return None if value is None else whole(name, value, most)
 

@@ -6,16 +6,25 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _native
-from ._checks import real_array, reals, whole
+from ._checks import real, real_array, reals, whole
 
 Kind = Literal["lowpass", "highpass", "bandpass", "bandstop"]
 
 
 def _design(family: str, order: int, ripple_db: float, cutoff: ArrayLike, kind: str, fs: float) -> NDArray[np.float64]:
     cutoffs = reals("cutoff", real_array("cutoff", cutoff, 0, 1).ravel())
-    if len(cutoffs) != (2 if "band" in kind.lower() else 1):
+    if len(cutoffs) != (2 if "band" in str(kind).lower() else 1):
         raise ValueError(f"cutoff is {cutoffs} for {kind!r}: bandpass and bandstop take two, lowpass and highpass one")
-    return np.array(_native.design(family, whole("order", order), ripple_db, kind, (cutoffs[0], cutoffs[-1]), fs))
+    return np.array(
+        _native.design(
+            family,
+            whole("order", order),
+            real("ripple_db", ripple_db),
+            str(kind),
+            (cutoffs[0], cutoffs[-1]),
+            real("fs", fs),
+        )
+    )
 
 
 def butter(order: int, cutoff: ArrayLike, kind: Kind, *, fs: float) -> NDArray[np.float64]:
@@ -35,4 +44,4 @@ def bessel(order: int, cutoff: ArrayLike, kind: Kind, *, fs: float) -> NDArray[n
 
 def notch(frequency: float, quality: float, *, fs: float) -> NDArray[np.float64]:
     """SciPy's ``iirnotch``, whose width at -3 dB is ``frequency / quality``."""
-    return np.array(_native.notch(frequency, quality, fs))
+    return np.array(_native.notch(real("frequency", frequency), real("quality", quality), real("fs", fs)))

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from . import _native
 from ._arrays import Traces, like, placed
-from ._checks import for_each_channel, indices, numbered, real_array, reals, whole
+from ._checks import flag, for_each_channel, indices, numbered, real, real_array, reals, whole
 
 Edge = Literal["zero", "nearest", "symmetric", "even", "odd", "wrap"]
 
@@ -38,7 +38,7 @@ class CausalFilter:
     """
 
     def __init__(self, sos: ArrayLike, *, steady: bool = False, device: str | None = None) -> None:
-        self._sections, self._steady, self._device = _sections(sos), bool(steady), device
+        self._sections, self._steady, self._device = _sections(sos), flag("steady", steady), device
         self._stream: _native.Causal | None = None
 
     def __call__(self, chunk: Traces) -> Traces:
@@ -74,7 +74,7 @@ def correlate(
 
 def gaussian_filter(traces: Traces, sigma: float, *, edge: Edge = "symmetric", device: str | None = None) -> Traces:
     """Smooths with a Gaussian of `sigma` samples: ``scipy.ndimage.gaussian_filter1d``."""
-    return like(traces, _native.gaussian(placed(traces, device), sigma, edge))
+    return like(traces, _native.gaussian(placed(traces, device), real("sigma", sigma), edge))
 
 
 def median_filter(traces: Traces, window: int, *, edge: Edge = "symmetric", device: str | None = None) -> Traces:
@@ -95,7 +95,10 @@ def common_reference(
     masked: ArrayLike = (),
     device: str | None = None,
 ) -> Traces:
-    """Subtracts each group's median or average. `groups` labels every channel; the `masked` ones do not vote."""
+    """Subtracts each group's median or average. `groups` labels every channel; the `masked` ones do not vote.
+
+    A channel that votes alone in its group becomes zeros.
+    """
     array = placed(traces, device)
     labels = numbered("groups", groups, array.shape[0])
     return like(traces, _native.reference(array, operator, labels, indices("masked", masked)))
@@ -104,7 +107,10 @@ def common_reference(
 def resample(
     traces: Traces, up: int, down: int, *, taps: ArrayLike | None = None, edge: Edge = "zero", device: str | None = None
 ) -> Traces:
-    """Resamples to ``up / down`` times the rate: SciPy's ``resample_poly``, with `taps` for its ``window``."""
+    """Resamples to ``up / down`` times the rate: SciPy's ``resample_poly``, with `taps` for its ``window``.
+
+    Unlike there, `taps` are applied also where `up` equals `down`.
+    """
     listed = None if taps is None else reals("taps", taps)
     return like(traces, _native.resample(placed(traces, device), whole("up", up), whole("down", down), listed, edge))
 
@@ -147,6 +153,6 @@ def template_filter(
         whole("centre", centre),
         indices("events", events),
         whole("max_lag", max_lag),
-        bool(scale),
+        flag("scale", scale),
     )
     return like(traces, rest), lags, fitted

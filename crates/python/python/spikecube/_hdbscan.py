@@ -1,19 +1,21 @@
 """HDBSCAN as a scikit-learn estimator."""
 
-import numbers
 from typing import Any, Literal
 
 import numpy as np
+from numpy.lib.recfunctions import unstructured_to_structured
 from numpy.typing import ArrayLike, NDArray
 
 from . import _native
 from ._arrays import open_device
-from ._checks import Floats, require, whole, whole_or_none
+from ._checks import Floats, flag, real, require, whole, whole_or_none
 
 require("sklearn", "spikecube.HDBSCAN")
 
 from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
+
+_BRANCH = np.dtype([("parent", np.intp), ("child", np.intp), ("lambda_val", np.float64), ("child_size", np.intp)])
 
 
 class HDBSCAN(ClusterMixin, BaseEstimator):
@@ -51,6 +53,8 @@ class HDBSCAN(ClusterMixin, BaseEstimator):
         Each point's distance to the farthest of its `min_samples` nearest.
     spanning_tree_ : ndarray
         Rows of two points and their mutual reachability, the lightest first.
+    condensed_tree_ : ndarray
+        Records of ``parent``, ``child``, ``lambda_val`` and ``child_size``, numbered as in the ``hdbscan`` package.
     """
 
     labels_: NDArray[np.intp]
@@ -58,6 +62,7 @@ class HDBSCAN(ClusterMixin, BaseEstimator):
     cluster_persistence_: NDArray[np.float64]
     core_distances_: NDArray[np.float64]
     spanning_tree_: NDArray[np.float64]
+    condensed_tree_: NDArray[np.void]
     _points: Floats
     _parameters: tuple[int, int | None, float, int | None, str, bool]
 
@@ -82,23 +87,24 @@ class HDBSCAN(ClusterMixin, BaseEstimator):
 
     def fit(self, X: ArrayLike, y: object = None) -> "HDBSCAN":
         """Clusters the rows of `X`. `y` is ignored."""
-        if not isinstance(self.cluster_selection_epsilon, numbers.Real):
-            raise ValueError(f"cluster_selection_epsilon is {self.cluster_selection_epsilon!r}: give a distance")
         parameters = (
             whole("min_cluster_size", self.min_cluster_size),
             whole_or_none("min_samples", self.min_samples),
-            float(self.cluster_selection_epsilon),
+            real("cluster_selection_epsilon", self.cluster_selection_epsilon),
             whole_or_none("max_cluster_size", self.max_cluster_size),
             str(self.cluster_selection_method),
-            bool(self.allow_single_cluster),
+            flag("allow_single_cluster", self.allow_single_cluster),
         )
         # A copy, since `predict` needs the points as they were.
-        points = validate_data(self, X, dtype=[np.float64, np.float32], order="C", copy=True)
-        labels, probabilities, persistence, cores, tree = _native.hdbscan(open_device(self.device), points, parameters)
+        points = validate_data(self, X, dtype=[np.float64, np.float32], order="C", copy=True, ensure_all_finite=False)
+        labels, probabilities, persistence, cores, tree, branches = _native.hdbscan(
+            open_device(self.device), points, parameters
+        )
         self._points, self._parameters = points, parameters
         self.labels_ = labels.astype(np.intp)
         self.probabilities_, self.cluster_persistence_ = probabilities, persistence
         self.core_distances_, self.spanning_tree_ = cores, tree.reshape(-1, 3)
+        self.condensed_tree_ = unstructured_to_structured(branches.reshape(-1, 4), _BRANCH)
         return self
 
     def predict(self, X: ArrayLike) -> NDArray[np.intp]:
@@ -108,7 +114,7 @@ class HDBSCAN(ClusterMixin, BaseEstimator):
     def predict_membership(self, X: ArrayLike) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
         """As `predict`, with how firmly each point is in its cluster."""
         check_is_fitted(self, "labels_")
-        new = validate_data(self, X, dtype=self._points.dtype, reset=False)
+        new = validate_data(self, X, dtype=self._points.dtype, reset=False, ensure_all_finite=False)
         arrays: list[Any] = [np.require(each, None, ["C", "A"]) for each in (self._points, new, self.spanning_tree_)]
         labels, probabilities = _native.hdbscan_predict(
             open_device(self.device), arrays[0], arrays[1], arrays[2], self.core_distances_.tolist(), self._parameters

@@ -75,7 +75,8 @@ class Outcome(TypedDict):
     sample_rate: float
     times: NDArray[np.uint64]
     spike_units: NDArray[np.uint32]
-    units: list[tuple[str, int, int, list[tuple[str, float]]]]
+    units: list[tuple[str, int, int, list[float]]]
+    metric_names: list[str]
     blanked: list[_Pair]
     warnings: list[str]
     seconds: list[tuple[str, float]]
@@ -124,7 +125,7 @@ def fit_basis(traces: Array, spikes: _Spikes, window: _Pair, components: int) ->
 def features(traces: Array, spikes: _Spikes, near: _Near, window: _Pair, components: list[float]) -> Array: ...
 def hdbscan(
     device: Device, points: _Floats, parameters: _Parameters
-) -> tuple[NDArray[np.int32], _F64, _F64, _F64, _F64]: ...
+) -> tuple[NDArray[np.int32], _F64, _F64, _F64, _F64, _F64]: ...
 def hdbscan_predict(
     device: Device, fitted: _Floats, new: _Floats, tree: _F64, core_distances: list[float], parameters: _Parameters
 ) -> tuple[NDArray[np.int32], _F64]: ...

@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 
 from . import _native
 from ._arrays import open_device
-from ._checks import require, whole, whole_or_none
+from ._checks import flag, require, whole, whole_or_none
 
 if TYPE_CHECKING:
     from spikeinterface.core import BaseRecording, BaseSorting
@@ -75,6 +75,13 @@ def _bytes(budget: int | str | None) -> int | None:
     return whole("memory_budget", int(float(size[1]) * unit), _MOST_BYTES)
 
 
+def _dtype_name(dtype: DTypeLike) -> str:
+    try:
+        return str(np.dtype(dtype))
+    except TypeError:
+        return str(dtype)
+
+
 def _sorting(outcome: _native.Outcome, starts: list[int], recording: BaseRecording | None) -> BaseSorting:
     from spikeinterface.core import NumpySorting
     from spikeinterface.core.base import minimum_spike_dtype
@@ -88,19 +95,18 @@ def _sorting(outcome: _native.Outcome, starts: list[int], recording: BaseRecordi
     sorting.annotate(spikecube_seconds=dict(outcome["seconds"]))
     if recording is not None:
         sorting.register_recording(recording)
-    if not units:
-        return sorting
 
-    labels, channels, shanks, metrics = zip(*units, strict=True)
+    labels = np.array([unit[0] for unit in units], str)
+    channels, shanks = np.array([unit[1:3] for unit in units], int).reshape(-1, 2).T
     properties = {"quality": labels, "channel": channels, "shank": shanks}
-    properties["num_spikes"] = tuple(np.bincount(outcome["spike_units"], minlength=len(units)))
-    properties |= {name: tuple(each[at][1] for each in metrics) for at, (name, _) in enumerate(metrics[0])}
+    properties["num_spikes"] = np.bincount(outcome["spike_units"], minlength=len(units))
+    properties |= {name: np.array([unit[3][at] for unit in units]) for at, name in enumerate(outcome["metric_names"])}
     if recording is not None:
-        properties["main_channel_id"] = recording.channel_ids[list(channels)]
+        properties["main_channel_id"] = recording.channel_ids[channels]
         if (groups := recording.get_channel_groups()) is not None:
-            properties["group"] = groups[list(channels)]
+            properties["group"] = groups[channels]
     for name, values in properties.items():
-        sorting.set_property(name, np.array(values))
+        sorting.set_property(name, values)
     return sorting
 
 
@@ -157,8 +163,8 @@ def sort(
     Raises
     ------
     ValueError
-        On bad input. A failing file is an `OSError`, and a failing device a `RuntimeError`. What ``get_traces`` or
-        `progress` raises comes through unchanged.
+        On bad input, such as a path with no file. A read or write that fails is an `OSError`, and a failing device
+        a `RuntimeError`. What ``get_traces`` or `progress` raises comes through unchanged.
     """
     require("spikeinterface", "spikecube.sort")
     from spikeinterface.core import BaseRecording
@@ -171,7 +177,7 @@ def sort(
         stream,
         sample_rate,
         whole_or_none("channels", channels),
-        None if dtype is None else dtype if isinstance(dtype, str) else str(np.dtype(dtype)),
+        None if dtype is None else _dtype_name(dtype),
         uv_per_bit,
         whole_or_none("offset", offset, _MOST_BYTES),
     )
@@ -196,7 +202,7 @@ def sort(
 
     with _observed(progress) as observer:
         outcome = _native.sort(
-            source, open_device(device), folder, bool(overwrite), checked, (start, end), budget, observer
+            source, open_device(device), folder, flag("overwrite", overwrite), checked, (start, end), budget, observer
         )
     for message in outcome["warnings"]:
         warnings.warn(message, stacklevel=2)

@@ -8,12 +8,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from . import _native
 from ._arrays import DeviceArray, Traces, like, placed
-from ._checks import for_each_channel, indices, numbered, real_array, reals, whole
-from ._peaks import Peaks, Polarity, peaks_of, span
+from ._checks import flag, indices, numbered, real, real_array, reals, whole
+from ._peaks import Peaks, Polarity, heights_of, peaks_of, span
 
 
 class Neighbourhoods:
-    """For each channel, the `most` nearest within `radius_um` on its own shank: itself first, then by distance.
+    """For each channel, the `max_channels` nearest within `radius_um` on its own shank: itself first, then by distance.
 
     `positions` is ``[channel, (x, y)]`` in µm, and `shanks` has a label for each channel.
     """
@@ -22,12 +22,22 @@ class Neighbourhoods:
     """``[channel, neighbour]``. A short row ends in -1."""
 
     def __init__(
-        self, positions: ArrayLike, *, radius_um: float = math.inf, most: int = 32, shanks: ArrayLike | None = None
+        self,
+        positions: ArrayLike,
+        *,
+        radius_um: float = math.inf,
+        max_channels: int = 32,
+        shanks: ArrayLike | None = None,
     ) -> None:
         points = real_array("positions", positions, 2).astype(np.float64)
         if points.shape[1] != 2:
             raise ValueError(f"positions has the shape {points.shape}: give a row (x, y) for each channel")
-        self._near = (points.tolist(), numbered("shanks", shanks, len(points)), radius_um, whole("most", most))
+        self._near = (
+            points.tolist(),
+            numbered("shanks", shanks, len(points)),
+            real("radius_um", radius_um),
+            whole("max_channels", max_channels),
+        )
         rows = _native.neighbours(self._near)
         self._width = max(map(len, rows))
         self.channels = np.array([row + [-1] * (self._width - len(row)) for row in rows], np.int64)
@@ -64,7 +74,7 @@ def detect_spikes(
 ) -> Peaks:
     """The `peak_candidates` with no larger one within `exclusion` samples on a neighbour, by time and channel."""
     array = placed(traces, device)
-    each, apart = for_each_channel("heights", heights, array.shape[0]), whole("exclusion", exclusion)
+    each, apart = heights_of(array, heights), whole("exclusion", exclusion)
     return peaks_of(array, _native.detect(array, each, _near(near), polarity, apart, span(array, start, end)))
 
 
@@ -87,7 +97,7 @@ def extract_snippets(
     spike is dropped if its window, taps included, leaves the traces. A padded neighbour's row is 0.
     """
     array, window = placed(traces, device), _window(before, after)
-    options = (bool(align), whole("radius", radius), bool(subtract_mean))
+    options = (flag("align", align), whole("radius", radius), flag("subtract_mean", subtract_mean))
     values, kept = _native.snippets(array, _spikes(array, samples, channels), _near(near), window, *options)
     return like(traces, values, (len(kept), near._width, sum(window))), kept.astype(np.int64)
 
