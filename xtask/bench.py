@@ -1,6 +1,6 @@
 """Measure spikecube beside its peers, and print the tables of docs/performance.md.
 
-`cargo xtask bench` builds the two programs and runs this. It can also be copied with them to a machine without Rust.
+`cargo xtask bench` builds the three programs and runs this. It can also be copied with them to a machine without Rust.
 The peers need the packages that the yardstick's BASELINES.md lists.
 """
 
@@ -47,6 +47,7 @@ def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -
 class Bench:
     spikecube: Path
     operations: Path
+    memory: Path
     yardstick: Path
     work: Path
     scipy_peer: Path
@@ -78,7 +79,9 @@ class Bench:
         return self.script("score.py", recording, phy)[0]
 
     def criterion(self, device: str, pattern: str) -> None:
-        lines = output(self.operations, "--bench", pattern, SPIKECUBE_DEVICE=device).splitlines()
+        # With the drivers' own caches off, a first call compiles everything.
+        uncached = {"CUDA_CACHE_DISABLE": "1", "__GL_SHADER_DISK_CACHE": "0"}
+        lines = output(self.operations, "--bench", pattern, SPIKECUBE_DEVICE=device, **uncached).splitlines()
         print("", *(line for line in lines if re.search(r"^\||a copy moves|MiB", line)), sep="\n", flush=True)
 
 
@@ -101,9 +104,6 @@ def speed(bench: Bench) -> None:
         yield row("static 600 s, cuda", static, *cuda, runs=3)
         yield row("drift 360 s, cuda", drift, *cuda, runs=3)
         yield row("static 600 s, cuda, 4 GiB", static, *cuda, "--memory-budget", "4GiB")
-        yield row("first 36 s, cuda, 4 GiB", static, *cuda, "--memory-budget", "4GiB", "--end", 36)
-        yield row("first 360 s, cuda, 4 GiB", static, *cuda, "--memory-budget", "4GiB", "--end", 360)
-        yield row("3,600 s, cuda, 4 GiB", static, *cuda, "--memory-budget", "4GiB", copies=6)
         yield row("first 120 s, cuda", static, *cuda, "--end", 120)
         yield row("1,200 s, cuda", static, *cuda, copies=2)
         yield row("static 600 s, wgpu", static, "--device", "wgpu")
@@ -113,6 +113,16 @@ def speed(bench: Bench) -> None:
     shown = [name for name in results if name.startswith(("static", "drift"))]
     stages = [{stage["stage"]: f"{stage['seconds']:.2f}" for stage in results[name]["seconds"]} for name in shown]
     table("Seconds by stage", ["stage", *shown], ([name, *(run[name] for run in stages)] for name in stages[0]))
+
+
+def memory(bench: Bench) -> None:
+    def row(seconds: int) -> list[object]:
+        flags = ("--channels", 384, "--seconds", seconds, "--rate-hz", 10, "--device", "cuda", "--work", bench.work)
+        run = json_lines(output(bench.memory, *flags))[0]
+        return [seconds, run["spikes"], f"{run['s']:.1f}", *(f"{run[peak] / 2**30:.2f}" for peak in MEMORIES)]
+
+    header = ["recording, s", "spikes", "sort, s", "host GiB", "device GiB"]
+    table("Memory, 384 channels, a budget of 4 GiB", header, map(row, (360, 3_600, 36_000)))
 
 
 def kilosort(bench: Bench) -> None:
@@ -182,7 +192,7 @@ def clustering(bench: Bench) -> None:
     peers("fast_hdbscan", bench.script("peer_ops.py", "fast_hdbscan"))
 
 
-PARTS = {part.__name__: part for part in (speed, kilosort, accuracy, operations, clustering)}
+PARTS = {part.__name__: part for part in (speed, memory, kilosort, accuracy, operations, clustering)}
 
 
 def main() -> None:
@@ -190,6 +200,7 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", help=f"some of {', '.join(PARTS)}; by default all")
     parser.add_argument("--spikecube", type=Path, required=True, help="the command, built with cuda and wgpu")
     parser.add_argument("--operations", type=Path, required=True, help="the benchmarks of the operations")
+    parser.add_argument("--memory", type=Path, required=True, help="the sorter's benchmark of memory")
     parser.add_argument("--yardstick", type=Path, required=True, help="the folder of make_recording.py and score.py")
     parser.add_argument("--work", type=Path, required=True, help="a folder with room for 50 GB of recordings")
     scipy_peer = Path(__file__).parent / "../crates/runtime-tests/benches/scipy_peer.py"

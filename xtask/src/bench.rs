@@ -15,7 +15,7 @@ pub struct Options {
     /// The yardstick's dspk_peer, built
     #[arg(long, value_name = "FILE")]
     dspk: Option<PathBuf>,
-    /// Some of speed, kilosort, accuracy, operations and clustering [default: all]
+    /// Some of speed, memory, kilosort, accuracy, operations and clustering [default: all]
     parts: Vec<String>,
 }
 
@@ -27,6 +27,7 @@ pub fn run(options: &Options) -> Result<()> {
     script.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/bench.py")).args(&options.parts);
     script.arg("--spikecube").arg(build(&["build", "--release", "--bin", "spikecube"], "spikecube")?);
     script.arg("--operations").arg(build(&["bench", "--no-run", "--bench", "operations"], "operations")?);
+    script.arg("--memory").arg(build(&["bench", "--no-run", "--bench", "memory"], "memory")?);
     script.arg("--yardstick").arg(&options.yardstick).arg("--work").arg(&options.work);
     if let Some(dspk) = &options.dspk {
         script.arg("--dspk").arg(dspk);
