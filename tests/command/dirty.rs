@@ -26,6 +26,9 @@ pub const CASES: &[Case] = cases![
     an_empty_shank_is_named,
 ];
 
+/// A software backend would take minutes over so many templates.
+pub const HOST_CASES: &[Case] = cases![a_recording_that_repeats_itself_is_named_and_its_units_are_bounded];
+
 #[track_caller]
 fn assert_all_finite(sorted: &Sorted) {
     let paths = fs::read_dir(&sorted.folder).unwrap().map(|entry| entry.unwrap().path());
@@ -172,4 +175,13 @@ fn an_empty_shank_is_named(lab: &Lab) {
     let sorted = lab.sort(&signal.save(lab), "out");
     sorted.assert_finds_all(&signal.truth);
     sorted.assert_warns(&["no units", "shank 1", "outside the tissue"]);
+}
+
+fn a_recording_that_repeats_itself_is_named_and_its_units_are_bounded(lab: &Lab) {
+    let mut signal = Signal::new(&tetrode(2.0));
+    signal.values = signal.values.repeat(40);
+    lab.configure("fit_rounds = 1");
+    let sorted = lab.sort(&signal.save(lab), "out");
+    sorted.assert_warns(&["kinds of spike", "repeats itself"]);
+    assert!(sorted.phy.sorting.trains().len() <= 4 * 16);
 }

@@ -50,7 +50,7 @@ fn main() -> ExitCode {
         limits::CASES,
         public_data::CASES,
     ];
-    let on_host = [usage::CASES, accuracy::HOST_CASES, limits::HOST_CASES, public_data::HOST_CASES];
+    let on_host = [usage::CASES, accuracy::HOST_CASES, dirty::HOST_CASES, limits::HOST_CASES, public_data::HOST_CASES];
     let on_wgpu = [
         #[cfg(target_os = "linux")]
         device_faults::CASES,

@@ -7,12 +7,8 @@ use std::{error::Error, fs, path::PathBuf, time::Instant};
 use clap::Parser;
 use serde_json::json;
 use spikecube_core::{Device, DeviceSpec};
-use spikecube_model::{Source, SourceInfo};
 use spikecube_simulate::{Simulation, probes};
 use spikecube_sorter::{Options, Origin, sort_to_folder};
-
-/// No whole number of chunks, so that every chunk differs.
-const LOOP_S: f64 = 12.345;
 
 #[derive(Parser)]
 struct Arguments {
@@ -35,28 +31,6 @@ struct Arguments {
     bench: bool,
 }
 
-/// A short simulation, repeated: simulating every sample would take longer than sorting it.
-struct Looped {
-    info: SourceInfo,
-    frames: Vec<u8>,
-}
-
-impl Source for Looped {
-    fn info(&self) -> &SourceInfo {
-        &self.info
-    }
-
-    fn read(&self, first: u64, mut out: &mut [u8]) -> spikecube_model::Result<()> {
-        let mut at = (first * self.info.frame_bytes() as u64 % self.frames.len() as u64) as usize;
-        while !out.is_empty() {
-            let (part, rest) = out.split_at_mut(out.len().min(self.frames.len() - at));
-            part.copy_from_slice(&self.frames[at..at + part.len()]);
-            (out, at) = (rest, 0);
-        }
-        Ok(())
-    }
-}
-
 /// The kernel's own record of the most memory that the process held, which misses no moment; Linux alone has it.
 fn high_water_bytes() -> Option<u64> {
     let status = fs::read_to_string("/proc/self/status").ok()?;
@@ -65,14 +39,9 @@ fn high_water_bytes() -> Option<u64> {
 
 fn main() -> Result<(), Box<dyn Error>> {
     let arguments = Arguments::parse();
-    let mut simulated = spikecube_simulate::Options::tissue(probes::neuropixels(arguments.channels)?, LOOP_S);
-    simulated.population.count = arguments.channels.div_ceil(2);
+    let mut simulated = spikecube_simulate::Options::new(probes::neuropixels(arguments.channels)?, arguments.seconds);
     simulated.population.rate_hz = arguments.rate_hz..=arguments.rate_hz;
-    let simulation = Simulation::new(&simulated)?;
-    let mut source = Looped { info: simulation.info().clone(), frames: Vec::new() };
-    source.frames.resize(source.info.samples as usize * source.info.frame_bytes(), 0);
-    simulation.read(0, &mut source.frames)?;
-    source.info.samples = (arguments.seconds * source.info.sample_rate) as u64;
+    let source = Simulation::new(&simulated)?;
 
     let (device, folder) = (Device::open(arguments.device)?, tempfile::tempdir_in(&arguments.work)?);
     let mut options = Options::default();
@@ -84,7 +53,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         "s": started.elapsed().as_secs_f64(),
         "spikes": sorted.sorting.times().len(),
         "units": sorted.units.len(),
-        "host_bytes": high_water_bytes().unwrap_or(sorted.peak_host_bytes) - source.frames.len() as u64,
+        "host_bytes": high_water_bytes().unwrap_or(sorted.peak_host_bytes),
         "device_bytes": sorted.peak_device_bytes,
         "stages": sorted.seconds,
     });

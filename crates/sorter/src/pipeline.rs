@@ -16,7 +16,7 @@ use crate::{
     error::failed,
     export::{Destination, write_phy, write_summary},
     finish::{Finished, finish},
-    learn::learn,
+    learn::{MOST_ON_A_CHANNEL, learn, unit::Shape},
     prepare::Prepared,
     run::{Driver, Run},
     track::{shanks, track},
@@ -105,7 +105,7 @@ impl<'a> Pipeline<'a> {
         })?;
         driver.begin("merging")?;
         let finished = finish(&shapes, &assigned, &prepared)?;
-        explain(&prepared, &assigned, &finished)?;
+        explain(&prepared, &shapes, &assigned, &finished)?;
         let (times, units) = finished.kept().map(|spike| (assigned.times[spike], finished.spike_units[spike])).unzip();
         let mut sorted = Sorted {
             sorting: Sorting::new(run.rate, times, units)?,
@@ -143,7 +143,7 @@ impl<'a> Pipeline<'a> {
 }
 
 /// Warns of what is odd about a result, with the likely causes.
-fn explain(prepared: &Prepared, assigned: &Assigned, finished: &Finished) -> Result<()> {
+fn explain(prepared: &Prepared, shapes: &[Shape], assigned: &Assigned, finished: &Finished) -> Result<()> {
     let (run, whole) = (prepared.run, &prepared.calibration.whole_probe);
     if let [first, ..] = &assigned.blanked[..] {
         let seconds = assigned.blanked.iter().map(|stretch| stretch.end - stretch.start).sum::<u64>() as f64 / run.rate;
@@ -157,6 +157,16 @@ fn explain(prepared: &Prepared, assigned: &Assigned, finished: &Finished) -> Res
     let rate = assigned.times.len() as f64 / run.seconds() / prepared.probe().channels() as f64;
     if rate > MOST_SPIKES_HZ {
         run.warn(format!("{rate:.0} spikes a second for each channel is implausible: look for interference"));
+    }
+    // The last round of learning may take a full channel a little under the limit.
+    if let Some(own) = shapes.chunk_by(|a, b| a.channel == b.channel).find(|own| own.len() >= MOST_ON_A_CHANNEL * 3 / 4)
+    {
+        run.warn(format!(
+            "channel {} has {} kinds of spike, which is implausible, and at most {MOST_ON_A_CHANNEL} are kept: look for \
+             interference, or a recording that repeats itself",
+            run.source.info().channels[prepared.calibration.good[own[0].channel as usize]],
+            own.len()
+        ));
     }
     if finished.units.is_empty() {
         run.warn(

@@ -54,7 +54,9 @@ impl Watch {
 
 /// CubeCL's messages list each launch that a fault stopped, then its causes down to the driver's words, then a backtrace.
 fn root_cause(text: &str) -> String {
-    let lines = text.lines().map(str::trim).take_while(|line| !line.starts_with("Backtrace") && *line != "Asked at:");
+    let is_trace =
+        |line: &str| line.to_lowercase().contains("backtrace") || line.starts_with("0: ") || line == "Asked at:";
+    let lines = text.lines().map(str::trim).take_while(|line| !is_trace(line));
     let lines: Vec<_> = lines.filter(|line| !line.is_empty()).collect();
     let last = lines.split(|&line| line == "Caused by:").rfind(|cause| !cause.is_empty()).unwrap_or_default();
     last[..last.len().min(12)].join(" ")
@@ -76,7 +78,7 @@ mod tests {
     fn the_drivers_words_are_kept_behind_any_number_of_stopped_launches() {
         let stopped = "  skipped `Kernel`: it needed memory, which carried the failure\n".repeat(40);
         let text = format!(
-            "Several failures at once\nCaused by:\n{stopped}Caused by:\n  out of device memory allocating 8 bytes\nBacktrace:\n 0: x"
+            "Several failures at once\nCaused by:\n{stopped}Caused by:\n  out of device memory allocating 8 bytes\nNo backtrace available"
         );
         assert_eq!(root_cause(&text), "out of device memory allocating 8 bytes");
         assert!(explained("cuda:0", &root_cause(&text)).to_string().starts_with("cuda:0 is out of memory"));

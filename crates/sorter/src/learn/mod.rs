@@ -19,6 +19,9 @@ use crate::{Result, Splitter, matcher::Matcher, prepare::Prepared, run::Driver};
 
 /// The fewest spikes of a unit, however short the recording.
 const FEWEST_SPIKES: f64 = 5.0;
+/// No electrode is nearest to more units than this. In a recording that repeats itself every spike is a cluster of its
+/// own, and matching them all would not end.
+pub(crate) const MOST_ON_A_CHANNEL: usize = 16;
 
 /// The units, by their main channel.
 pub(crate) fn learn(prepared: &Prepared, sample: &[u64], driver: &mut Driver) -> Result<Vec<Shape>> {
@@ -37,14 +40,23 @@ pub(crate) fn learn(prepared: &Prepared, sample: &[u64], driver: &mut Driver) ->
         let centred = |units: Vec<Unit>| units.into_par_iter().map(|unit| unit.centred(settings.polarity, &layout));
         let units = centred(units).filter(|unit| f64::from(unit.count()) >= FEWEST_SPIKES).collect();
         let units = centred(merge::merge(units, run, probe, &layout)?).filter(|unit| unit.count() >= fewest);
-        shapes = units.map(|unit| unit.shape(&layout)).collect();
-        shapes.retain(|shape| f64::from(shape.energy()) >= settings.min_template_norm.powi(2));
-        shapes.sort_by_key(|shape| shape.channel);
+        let large = |(_, shape): &(f32, Shape)| f64::from(shape.energy()) >= settings.min_template_norm.powi(2);
+        shapes = busiest(units.map(|unit| (unit.count(), unit.shape(&layout))).filter(large).collect());
         if shapes.is_empty() {
             break;
         }
     }
     Ok(shapes)
+}
+
+/// Of shapes with their counts of spikes, the [`MOST_ON_A_CHANNEL`] with most on each channel, in the channels' order.
+fn busiest(mut counted: Vec<(f32, Shape)>) -> Vec<Shape> {
+    counted.sort_by_key(|(_, shape)| shape.channel);
+    for own in counted.chunk_by_mut(|a, b| a.1.channel == b.1.channel).filter(|own| own.len() > MOST_ON_A_CHANNEL) {
+        own.sort_by(|a, b| b.0.total_cmp(&a.0));
+        own[MOST_ON_A_CHANNEL..].iter_mut().for_each(|(count, _)| *count = 0.0);
+    }
+    counted.into_iter().filter_map(|(count, shape)| (count > 0.0).then_some(shape)).collect()
 }
 
 /// Splits each unit's spikes, and the new ones on each channel.
