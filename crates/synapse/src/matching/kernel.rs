@@ -192,7 +192,8 @@ pub(super) fn pursue<F: Real>(
     let mut counts = Buffer::<u32, 1>::zeros(device, [options.rounds])?;
     let mut offers = Buffer::<f32, 1>::empty(device, [slots])?;
     let mut spikes = Buffer::<f32, 2>::empty(device, [slots, 3])?;
-    let mut taken = Buffer::<u32, 1>::empty(device, [most_taken])?;
+    // Mesa's software driver also loads by the entry past the last, and under SPIR-V nothing bounds that load.
+    let mut taken = Buffer::<u32, 1>::zeros(device, [most_taken + 1])?;
     let (weight, least, most) = (options.amplitude_spread.powi(-2), options.min_amplitude, options.max_amplitude);
     let prior = || PriorLaunch::new(options.min_gain, weight, least, most);
     let (searching, each_slot) = (queue.tiles(members * tiles, LANES), queue.elementwise(slots));

@@ -40,8 +40,8 @@ impl Edge {
         }
         ensure!(
             matches!(self, Self::Zero | Self::Nearest) || traces.is_empty() || samples > padding,
-            "a signal of {samples} samples is too short for its padding of {padding}: check that the traces are \
-             [channel, sample], and give at least {} samples or choose the edge Nearest or Zero",
+            "a signal of {samples} samples is too short for its padding of {padding} (Edge::{self:?}): \
+             give at least {} samples, laid out as [channel, sample], or choose the edge Nearest or Zero",
             padding + 1
         );
         Ok(())
