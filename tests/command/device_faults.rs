@@ -20,8 +20,8 @@ fn build_driver(lab: &Lab) {
     lab.put("driver.json", json!({ "file_format_version": "1.0.0", "ICD": driver }).to_string());
 }
 
-/// Sorts into one folder with `fault` at each of `moments` in turn, until a run ends before its moment comes. That run
-/// has picked up from all the others, and must give the bytes of one that met no fault.
+/// Sorts into one folder with `fault` at each of `moments` in turn, until a run is done with the device before its moment
+/// comes. That run has picked up from all the others, and must give the bytes of one that met no fault.
 fn fail_at(lab: &Lab, fault: &str, moments: impl Iterator<Item = u32>) -> Vec<Ended> {
     build_driver(lab);
     let (arguments, mut failed) = (Signal::new(&tetrode(1.0)).save(lab), Vec::new());
@@ -33,7 +33,7 @@ fn fail_at(lab: &Lab, fault: &str, moments: impl Iterator<Item = u32>) -> Vec<En
     };
     for moment in moments {
         let ended = sort(&format!("{fault}:{moment}"), "out");
-        if fs::remove_file(lab.path("fault")).is_err() {
+        if fs::remove_file(lab.path("fault")).is_err() || ended.status == Some(0) {
             let unbroken = lab.result(sort("none", "unbroken"), "unbroken");
             assert_eq!(unbroken.phy.sorting.trains().len(), 2);
             unbroken.bytes().assert_same(&lab.result(ended, "out"));
@@ -46,10 +46,12 @@ fn fail_at(lab: &Lab, fault: &str, moments: impl Iterator<Item = u32>) -> Vec<En
 }
 
 fn a_lost_device_is_named_and_spoils_nothing(lab: &Lab) {
-    let failed = fail_at(lab, "lost", (0..).step_by(13));
+    // Calibration makes about 90 submissions, and what follows about 30: the threads' timing decides the exact counts.
+    let failed = fail_at(lab, "lost", [0, 30].into_iter().chain((60..).step_by(6)));
     failed.iter().for_each(|ended| _ = ended.expect(1, &["wgpu:0", "is lost", "another device"]));
     let last_stages: Vec<_> = failed.iter().filter_map(|ended| Some(stages(&ended.stderr).last()?.1)).collect();
-    assert!(last_stages.contains(&"calibration") && last_stages.contains(&"refining"), "{last_stages:?}");
+    let after_a_checkpoint = last_stages.iter().any(|stage| ["detection", "refining", "matching"].contains(stage));
+    assert!(last_stages.contains(&"calibration") && after_a_checkpoint, "{last_stages:?}");
 }
 
 fn taken_memory_is_named_and_spoils_nothing(lab: &Lab) {
