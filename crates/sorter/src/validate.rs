@@ -5,7 +5,7 @@ use spikecube_model::{Source, SourceInfo};
 use spikecube_simulate::{Injected, Population};
 use spikecube_synapse::metrics::compare;
 
-use crate::{Error, Observer, Options, Result, pipeline::Pipeline, run::Run, sort};
+use crate::{Error, Observer, Options, Result, calibrate::ALL_FLAT, pipeline::Pipeline, run::Run, sort};
 
 /// The sizes of the added units, in turn: their peak over the noise of the band-passed, referenced traces.
 const SNRS: [f64; 6] = [4.0, 6.0, 8.0, 12.0, 16.0, 24.0];
@@ -74,9 +74,7 @@ pub fn validate(
             level * calibration.unit_uv / info.uv_per_bit.as_ref().map_or(1.0, |gains| gains[channel].abs());
     }
     if noise.iter().all(|&level| level <= 0.0) {
-        return Err(Error::invalid(
-            "every channel is flat or saturated: check the file, its sample type and its header offset",
-        ));
+        return Err(Error::invalid(ALL_FLAT));
     }
     info.probe = Some(calibration.whole_probe.clone());
     let (placed, each) = (Described(source, info), calibration.good.len().div_ceil(CHANNELS_PER_UNIT));

@@ -101,12 +101,15 @@ fn is_comment(row: &Row) -> bool {
 
 /// Where a row's place is its channel, one that is commented out would move all those after it.
 fn check_comments(rows: &[Row], columns: &Columns) -> Result<()> {
+    if columns.channel.is_some() {
+        return Ok(());
+    }
     let is_contact = |row: &&Row| {
         let cells = row.cells.iter().map(|cell| cell.trim_start_matches('#').trim()).skip_while(|cell| cell.is_empty());
         let cells: Vec<_> = cells.collect();
-        is_comment(row) && columns.axes.iter().all(|axis| cells.get(axis.0).is_some_and(|cell| number(cell).is_some()))
+        columns.axes.iter().all(|axis| cells.get(axis.0).is_some_and(|cell| number(cell).is_some()))
     };
-    match rows.iter().find(is_contact).filter(|_| columns.channel.is_none()) {
+    match rows.iter().filter(|row| is_comment(row)).find(is_contact) {
         Some(row) => Err(row.error("a row is commented out, and rows count the channels: add a column named channel")),
         None => Ok(()),
     }

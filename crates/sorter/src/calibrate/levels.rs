@@ -10,7 +10,7 @@ use spikecube_synapse::{
     channels::{Fault, find_bad_channels},
 };
 
-use super::{Pass, middle, typical};
+use super::{ALL_FLAT, Pass, middle, typical};
 use crate::{
     Result,
     clean::{band_pass, ingest},
@@ -82,7 +82,7 @@ pub(super) fn measure(pass: &mut Pass, probe: &Probe) -> Result<Levels> {
         found.iter().enumerate().filter_map(|(channel, fault)| Some((channel, stored((*fault)?)))).collect();
     let excluded = run.settings.exclude_bad_channels && faults.len() < channels;
     if faults.len() == channels {
-        run.warn("every channel is flat or saturated: check the file, its sample type and its header offset".into());
+        run.warn(ALL_FLAT.into());
     } else {
         let fate = if excluded { "it was left out" } else { "it was sorted all the same" };
         faults

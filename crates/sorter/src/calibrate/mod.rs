@@ -34,6 +34,10 @@ const WHITENING_FLOOR: f64 = 0.05;
 const BASIS_THRESHOLD: f64 = 5.0;
 const WAVEFORMS_PER_COMPONENT: usize = 8;
 
+/// A warning for a sort, and an error for a validation.
+pub(crate) const ALL_FLAT: &str =
+    "every channel is flat or saturated: check the file, its sample type and its header offset";
+
 pub(crate) struct Calibration {
     /// The indices among the recording's neural channels of those that are sorted, and the faults of the others.
     pub good: Vec<usize>,

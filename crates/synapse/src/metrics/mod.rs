@@ -78,7 +78,7 @@ impl Quality {
 
     /// The values under their [`Quality::NAMES`].
     pub fn columns(&self) -> Vec<(&'static str, f64)> {
-        let values = [
+        let values: [f64; Quality::NAMES.len()] = [
             self.firing_rate,
             self.snr,
             self.isi.ratio,
