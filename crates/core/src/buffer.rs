@@ -163,7 +163,7 @@ impl<T: Element, const R: usize> Buffer<T, R> {
         };
         let bytes = len * size_of::<T>();
         let wanted = handle.clone().offset_end(handle.size_in_used() - padded(bytes) as u64);
-        let read = self.device.wait(|| queue.client().read_one(wanted))?;
+        let read = queue.wait(&self.device, |client| client.read_one(wanted))?;
         Ok(bytemuck::pod_collect_to_vec(&read[..bytes]))
     }
 

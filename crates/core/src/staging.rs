@@ -1,4 +1,4 @@
-//! Uploads with no copy on the host.
+//! Uploads from memory that is used again.
 
 use std::{convert::Infallible, mem::MaybeUninit};
 
@@ -11,6 +11,8 @@ use crate::{
     Buffer, Device, Element, Result,
     buffer::{Storage, checked_bytes, padded},
 };
+#[cfg(feature = "wgpu")]
+use crate::{device::ferry, interop::Queue};
 
 /// Host memory to be filled and then uploaded: pinned and reused, where the device can read such memory directly.
 ///
@@ -19,7 +21,7 @@ use crate::{
 ///
 /// let mut frames = Staging::<i16, 2>::new(&Device::host(), [3, 2])?;
 /// frames.as_mut_slice().copy_from_slice(&[1, 2, 3, 4, 5, 6]); // or read a file into it
-/// assert_eq!(frames.upload().shape(), [3, 2]);
+/// assert_eq!(frames.upload()?.shape(), [3, 2]);
 /// # Ok::<(), spikecube_core::Error>(())
 /// ```
 pub struct Staging<T: Element, const R: usize> {
@@ -32,20 +34,32 @@ pub struct Staging<T: Element, const R: usize> {
 enum Memory {
     Host(Vec<u64>),
     ForClient(Client, Bytes),
+    #[cfg(feature = "wgpu")]
+    ForFerry(Queue, std::sync::Arc<ferry::Ferry>, Vec<u64>),
+}
+
+impl Memory {
+    fn new(device: &Device, bytes: usize) -> Result<Self> {
+        let Some(queue) = &device.queue else { return Ok(Self::Host(device.pool.take(bytes)?)) };
+        #[cfg(feature = "wgpu")]
+        if let Some(ferry) = device.ferry.clone().filter(|_| bytes >= ferry::LOAD_BYTES) {
+            return Ok(Self::ForFerry(queue.clone(), ferry, device.pool.take(padded(bytes))?));
+        }
+        let bytes = queue.wait(device, |client| Ok::<_, Infallible>(pinned(client, padded(bytes))))?;
+        Ok(Self::ForClient(queue.client().clone(), bytes))
+    }
 }
 
 impl<T: Element, const R: usize> Staging<T, R> {
     /// Memory with any contents for a buffer of `shape`. Fails as [`Buffer::empty`] does, or if the device has.
     pub fn new(device: &Device, shape: [usize; R]) -> Result<Self> {
         let bytes = checked_bytes::<T>(device, &shape)?;
-        let memory = match &device.queue {
-            None => Memory::Host(device.pool.take(bytes)?),
-            Some(queue) => {
-                let bytes = device.wait(|| Ok::<_, Infallible>(pinned(queue.client(), padded(bytes))))?;
-                Memory::ForClient(queue.client().clone(), bytes)
-            }
-        };
-        Ok(Self { device: device.clone(), shape, memory, element: std::marker::PhantomData })
+        Ok(Self {
+            device: device.clone(),
+            shape,
+            memory: Memory::new(device, bytes)?,
+            element: std::marker::PhantomData,
+        })
     }
 
     /// The elements, row-major.
@@ -53,17 +67,27 @@ impl<T: Element, const R: usize> Staging<T, R> {
         let bytes: &mut [u8] = match &mut self.memory {
             Memory::Host(words) => bytemuck::cast_slice_mut(words),
             Memory::ForClient(_, bytes) => bytes,
+            #[cfg(feature = "wgpu")]
+            Memory::ForFerry(.., words) => bytemuck::cast_slice_mut(words),
         };
         bytemuck::cast_slice_mut(&mut bytes[..self.shape.iter().product::<usize>() * size_of::<T>()])
     }
 
-    /// Queues the upload and returns at once.
-    pub fn upload(self) -> Buffer<T, R> {
+    /// Queues the upload, and does not wait for it. A fault of the device shows here or at a later read.
+    pub fn upload(self) -> Result<Buffer<T, R>> {
         let storage = match self.memory {
             Memory::Host(words) => Storage::Host(words),
             Memory::ForClient(client, bytes) => Storage::Cube(client.create(bytes)),
+            #[cfg(feature = "wgpu")]
+            Memory::ForFerry(queue, ferry, words) => {
+                let len = padded(self.shape.iter().product::<usize>() * size_of::<T>());
+                let bytes = &bytemuck::cast_slice(&words)[..len];
+                let handle = queue.wait(&self.device, |client| ferry.upload(client, bytes))?;
+                self.device.pool.give(words);
+                Storage::Cube(handle)
+            }
         };
-        Buffer::assemble(&self.device, self.shape, storage)
+        Ok(Buffer::assemble(&self.device, self.shape, storage))
     }
 }
 

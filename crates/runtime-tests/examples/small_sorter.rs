@@ -44,7 +44,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut frames = Staging::<i16, 2>::new(&device, [samples, channels])?;
     recording.read(0, bytemuck::cast_slice_mut(frames.as_mut_slice()))?;
     let columns: Vec<_> = (0..channels).map(|column| Column::new(column, 0.0, 1.0)).collect();
-    let traces = Ingest::<f32>::new(&device, channels, &columns)?.apply(&frames.upload())?;
+    let traces = Ingest::<f32>::new(&device, channels, &columns)?.apply(&frames.upload()?)?;
     let band = Sos::butterworth(3, Band::BandPass(300.0, 6_000.0), rate)?;
     let mut traces = ZeroPhase::new(&device, &band)?.apply(&traces)?;
     normalise(&mut traces)?;

@@ -113,7 +113,7 @@ impl Bench {
         for part in staging.as_mut_slice().chunks_mut(period.len().max(1)) {
             part.copy_from_slice(&period[..part.len()]);
         }
-        Ok(staging.upload())
+        staging.upload()
     }
 
     /// Bytes read plus written per second, over a buffer far larger than any cache.

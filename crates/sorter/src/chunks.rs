@@ -99,13 +99,13 @@ impl<'a> Reader<'a> {
             return Ok(frames.clone());
         }
         let frames = Arc::new(match self.run.source.info().sample_type {
-            SampleType::I16 => Frames::I16(self.stage(chunk)?.upload()),
-            SampleType::U16 => Frames::U16(self.stage(chunk)?.upload()),
-            SampleType::I32 => Frames::I32(self.stage(chunk)?.upload()),
+            SampleType::I16 => Frames::I16(self.stage(chunk)?.upload()?),
+            SampleType::U16 => Frames::U16(self.stage(chunk)?.upload()?),
+            SampleType::I32 => Frames::I32(self.stage(chunk)?.upload()?),
             SampleType::F32 => {
                 let mut staging = self.stage(chunk)?;
                 self.check_finite(chunk, staging.as_mut_slice())?;
-                Frames::F32(staging.upload())
+                Frames::F32(staging.upload()?)
             }
             other => return Err(Error::invalid(format!("samples of type {other} cannot be sorted"))),
         });

@@ -17,13 +17,13 @@ static PANICS: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
 /// The panics since a device was opened.
 #[derive(Clone, Copy)]
-pub(super) struct Watch {
+pub(crate) struct Watch {
     before: usize,
 }
 
 impl Watch {
     /// The first call adds a panic hook, which calls the one that was there.
-    pub(super) fn start() -> Self {
+    pub(crate) fn start() -> Self {
         static HOOK: Once = Once::new();
         HOOK.call_once(|| {
             let next = panic::take_hook();
@@ -39,7 +39,7 @@ impl Watch {
     }
 
     /// The result of a call into CubeCL, or the cause of the first fault since the start.
-    pub(super) fn run<T, E: Display>(self, call: impl FnOnce() -> Result<T, E>) -> Result<T, String> {
+    pub(crate) fn run<T, E: Display>(self, call: impl FnOnce() -> Result<T, E>) -> Result<T, String> {
         let outcome = catch_unwind(AssertUnwindSafe(call));
         let first = PANICS.lock().unwrap_or_else(PoisonError::into_inner).get(self.before).cloned();
         let text = match (first, outcome) {
@@ -62,7 +62,7 @@ fn root_cause(text: &str) -> String {
     last[..last.len().min(12)].join(" ")
 }
 
-pub(super) fn explained(device: impl Display, cause: &str) -> Error {
+pub(crate) fn explained(device: impl Display, cause: &str) -> Error {
     let lower = cause.to_lowercase();
     Error::Device(match ["out of memory", "out of device memory"].iter().any(|words| lower.contains(words)) {
         true => format!("{device} is out of memory ({cause}): stop other programs that use it, or use less of it"),

@@ -1,6 +1,8 @@
 //! Where buffers live and operations run.
 
-mod fault;
+pub(crate) mod fault;
+#[cfg(feature = "wgpu")]
+pub(crate) mod ferry;
 mod pool;
 mod spec;
 
@@ -30,7 +32,7 @@ pub enum Forms {
 }
 
 /// What a device reports about itself, as far as its [`Forms`] let kernels use it.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct Limits {
     /// The size of the largest buffer.
@@ -57,7 +59,8 @@ pub struct Device {
     pub(crate) pool: Arc<pool::Pool>,
     limits: Limits,
     pub(crate) poisons: bool,
-    watch: Option<fault::Watch>,
+    #[cfg(feature = "wgpu")]
+    pub(crate) ferry: Option<Arc<ferry::Ferry>>,
 }
 
 impl Device {
@@ -72,7 +75,19 @@ impl Device {
             vector_bytes: 0,
             cpu_cores: Some(rayon::current_num_threads()),
         };
-        Self { spec: Some(DeviceSpec::Host), queue: None, pool: Arc::default(), limits, poisons: false, watch: None }
+        Self::assemble(Some(DeviceSpec::Host), None, limits)
+    }
+
+    fn assemble(spec: Option<DeviceSpec>, queue: Option<Queue>, limits: Limits) -> Self {
+        Self {
+            spec,
+            queue,
+            pool: Arc::default(),
+            limits,
+            poisons: false,
+            #[cfg(feature = "wgpu")]
+            ferry: None,
+        }
     }
 
     /// Opens a device. Fails if its backend is not in this build, or it is not on this machine or does not start.
@@ -83,22 +98,24 @@ impl Device {
         let spec = spec.resolve();
         let Some(found) = spec.find()? else { return Ok(Self::host()) };
         // CubeCL panics where a driver refuses a context, as it does when another process holds all the memory.
-        let client = fault::Watch::start().run(|| Ok::<_, Infallible>(found.client())).map_err(|cause| {
+        fault::Watch::start().run(|| Self::start(spec, &found)).map_err(|cause| {
             Error::Device(format!("device {spec} did not start ({cause}): check that it has free memory and a driver"))
-        })?;
-        Ok(Self::of_client(Some(spec), Queue::on_one_stream(client)))
+        })
+    }
+
+    fn start(spec: DeviceSpec, found: &cubecl::Device) -> Result<Self, Box<dyn std::error::Error>> {
+        let device = || Self::of_client(Some(spec), Queue::on_one_stream(found.client()));
+        #[cfg(feature = "wgpu")]
+        if let cubecl::Device::Wgpu(adapter) = found {
+            let ferry = ferry::Ferry::of(adapter)?;
+            return Ok(Self { ferry, ..device() });
+        }
+        Ok(device())
     }
 
     pub(crate) fn of_client(spec: Option<DeviceSpec>, client: Client) -> Self {
         let limits = reported_limits(&client);
-        Self {
-            spec,
-            queue: Some(Queue::new(client, limits.clone())),
-            pool: Arc::default(),
-            limits,
-            poisons: false,
-            watch: Some(fault::Watch::start()),
-        }
+        Self::assemble(spec, Some(Queue::new(client, limits.clone())), limits)
     }
 
     /// The same device, choosing among `forms`. An operation follows the device of its first buffer.
@@ -111,7 +128,7 @@ impl Device {
                 (limits.plane_lanes, limits.vector_bytes) = (None, 0);
                 limits.shared_bytes = limits.shared_bytes.min(32 << 10);
             }
-            *queue = Queue::new(queue.client().clone(), limits.clone());
+            queue.set_limits(limits.clone());
             device.limits = limits;
         }
         device
@@ -150,25 +167,25 @@ impl Device {
     /// Waits until all queued work is done. Fails if the device did.
     pub fn sync(&self) -> Result<()> {
         let Some(queue) = &self.queue else { return Ok(()) };
-        self.wait(|| cubecl::future::block_on(queue.client().sync()))
+        queue.wait(self, |client| cubecl::future::block_on(client.sync()))
     }
 
     /// The device memory that this process holds for buffers, in use or kept for reuse; `None` on the host, and once the
     /// device has failed.
     pub fn reserved_bytes(&self) -> Option<u64> {
-        let client = self.queue.as_ref()?.client();
-        self.wait(|| Ok::<_, Infallible>(client.memory_report(MemoryScope::Device).usage().bytes_reserved)).ok()
+        let report = |client: &Client| Ok::<_, Infallible>(client.memory_report(MemoryScope::Device));
+        let bytes = self.queue.as_ref()?.wait(self, report).ok()?.usage().bytes_reserved;
+        #[cfg(feature = "wgpu")]
+        let bytes = bytes + self.ferry.as_ref().map_or(0, |ferry| ferry.bytes());
+        Some(bytes)
     }
 
     /// Gives back the memory that is kept for reuse. Fails if the device did.
     pub fn release_memory(&self) -> Result<()> {
         self.pool.clear();
-        self.queue.as_ref().map_or(Ok(()), |queue| self.wait(|| queue.client().memory_cleanup()))
-    }
-
-    /// Makes a call that waits on CubeCL. It fails also where any work before it was lost to a panic.
-    pub(crate) fn wait<T, E: fmt::Display>(&self, call: impl FnOnce() -> Result<T, E>) -> Result<T> {
-        self.watch.unwrap_or_else(fault::Watch::start).run(call).map_err(|cause| fault::explained(self, &cause))
+        #[cfg(feature = "wgpu")]
+        self.ferry.iter().for_each(|ferry| ferry.release());
+        self.queue.as_ref().map_or(Ok(()), |queue| queue.wait(self, Client::memory_cleanup))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use cubecl::device::{DeviceUnavailable, WgpuDeviceKind};
+use cubecl::device::{DeviceUnavailable, WgpuDevice, WgpuDeviceKind};
 
 use crate::{Error, Result};
 
@@ -68,7 +68,7 @@ impl DeviceSpec {
     /// Every device that this build finds on this machine, in the order in which `auto` prefers them.
     pub fn available() -> Vec<Self> {
         let cards = |kind: fn(usize) -> Self| (0..).map(kind).take_while(|spec| spec.find().is_ok());
-        let (hardware, all) = (hardware_adapters().len(), adapters().len());
+        let (hardware, all) = (hardware_adapters(), adapters().len());
         (cards(Self::Cuda).chain((0..hardware).map(Self::Wgpu)).chain([Self::Host]).chain(cards(Self::Hip)))
             .chain((hardware..all).map(Self::Wgpu))
             .chain(Some(Self::Cpu).filter(|spec| spec.find().is_ok()))
@@ -79,7 +79,7 @@ impl DeviceSpec {
     pub(super) fn resolve(self) -> Self {
         match self {
             Self::Auto if Self::Cuda(0).find().is_ok() => Self::Cuda(0),
-            Self::Auto if !hardware_adapters().is_empty() => Self::Wgpu(0),
+            Self::Auto if hardware_adapters() > 0 => Self::Wgpu(0),
             Self::Auto => Self::Host,
             named => named,
         }
@@ -94,7 +94,7 @@ impl DeviceSpec {
             Self::Hip(index) => cubecl::Device::rocm(index),
             Self::Wgpu(index) => {
                 let (runtime, adapters) = (cubecl::RuntimeId::Wgpu, adapters());
-                adapters.get(index).cloned().ok_or(match cfg!(feature = "wgpu") {
+                adapters.get(index).cloned().map(cubecl::Device::Wgpu).ok_or(match cfg!(feature = "wgpu") {
                     true => DeviceUnavailable::NoSuchDevice { runtime, available: adapters.len() },
                     false => DeviceUnavailable::NotLinked(runtime),
                 })
@@ -119,17 +119,36 @@ impl DeviceSpec {
     }
 }
 
-fn hardware_adapters() -> Vec<cubecl::Device> {
-    [WgpuDeviceKind::DiscreteGpu, WgpuDeviceKind::IntegratedGpu, WgpuDeviceKind::VirtualGpu]
-        .into_iter()
-        .flat_map(|kind| (0..).map_while(move |index| cubecl::Device::wgpu(kind(index)).ok()))
-        .collect()
+/// Discrete, integrated, virtual and then software adapters. They are listed once, since each listing starts the drivers.
+fn adapters() -> &'static [WgpuDevice] {
+    #[cfg(feature = "wgpu")]
+    {
+        use cubecl_core::device::Device as _;
+        use cubecl_runtime::runtime::Runtime as _;
+
+        static FOUND: std::sync::LazyLock<Vec<WgpuDevice>> = std::sync::LazyLock::new(|| {
+            let rank = |adapter: &WgpuDevice| match adapter.kind {
+                WgpuDeviceKind::DiscreteGpu(_) => Some(0),
+                WgpuDeviceKind::IntegratedGpu(_) => Some(1),
+                WgpuDeviceKind::VirtualGpu(_) => Some(2),
+                WgpuDeviceKind::Cpu => Some(3),
+                _ => None,
+            };
+            let listed = <cubecl_wgpu::WgpuRuntime>::enumerate_all_devices().into_iter().map(WgpuDevice::from_id);
+            let mut found: Vec<_> = listed.filter(|adapter| rank(adapter).is_some()).collect();
+            found.sort_by_key(rank);
+            // CubeCL has one name for all software adapters.
+            found.dedup();
+            found
+        });
+        &FOUND
+    }
+    #[cfg(not(feature = "wgpu"))]
+    &[]
 }
 
-fn adapters() -> Vec<cubecl::Device> {
-    let mut adapters = hardware_adapters();
-    adapters.extend(cubecl::Device::wgpu(WgpuDeviceKind::Cpu));
-    adapters
+fn hardware_adapters() -> usize {
+    adapters().iter().filter(|adapter| adapter.kind != WgpuDeviceKind::Cpu).count()
 }
 
 #[cfg(test)]

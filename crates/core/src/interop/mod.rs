@@ -32,6 +32,8 @@ mod grid;
 mod lend;
 pub(crate) mod words;
 
+use std::fmt::Display;
+
 pub use cube_wide::{cube_exclusive_sum, cube_sum};
 pub use cubecl;
 use cubecl::{ir::ElemType, prelude::Client};
@@ -43,18 +45,28 @@ pub use lend::{Words, WordsMut, launched_kernels, record_launches};
 
 #[doc(inline)]
 pub use crate::__launch as launch;
-use crate::{Device, Element, Limits, Real};
+use crate::{Device, Element, Limits, Real, Result, device::fault};
 
 /// The CubeCL side of a device: its client, its limits and the geometry of launches on it.
 #[derive(Clone)]
 pub struct Queue {
     client: Client,
     limits: Limits,
+    watch: fault::Watch,
 }
 
 impl Queue {
     pub(crate) fn new(client: Client, limits: Limits) -> Self {
-        Self { client, limits }
+        Self { client, limits, watch: fault::Watch::start() }
+    }
+
+    pub(crate) fn set_limits(&mut self, limits: Limits) {
+        self.limits = limits;
+    }
+
+    /// Makes a call that waits on CubeCL. It fails, naming `device`, also where any work before it was lost to a panic.
+    pub(crate) fn wait<T, E: Display>(&self, device: &Device, call: impl FnOnce(&Client) -> Result<T, E>) -> Result<T> {
+        self.watch.run(|| call(&self.client)).map_err(|cause| fault::explained(device, &cause))
     }
 
     /// CubeCL gives each thread a stream with its own memory pool. One stream for all keeps work in the order queued

@@ -7,7 +7,16 @@ use spikecube_core::{
 use spikecube_runtime_tests::{Outcome, Suite, download, for_devices, for_floats, integers, property, upload};
 
 pub fn register(suite: &mut Suite) {
-    for_devices!(suite, scans, selects, sorts, stages_odd_lengths, refuses_bad_buffers, folds_large_launches);
+    for_devices!(
+        suite,
+        scans,
+        selects,
+        sorts,
+        stages_odd_lengths,
+        stages_large_blocks_behind_queued_work,
+        refuses_bad_buffers,
+        folds_large_launches
+    );
     for_floats!(suite, copies_and_zeroes, reduces, gathers, converts);
 }
 
@@ -60,7 +69,21 @@ fn stages_odd_lengths(device: &Device) -> Outcome {
         let values: Vec<i16> = integers(0, len, -32_768..=32_767).into_iter().map(|value| value as i16).collect();
         let mut staging = Staging::<i16, 1>::new(device, [len])?;
         staging.as_mut_slice().copy_from_slice(&values);
-        assert_eq!(staging.upload().try_clone()?.to_vec()?, values);
+        assert_eq!(staging.upload()?.try_clone()?.to_vec()?, values);
+    }
+    Ok(())
+}
+
+/// On wgpu these are large enough to go past CubeCL, into memory that work still in its queue has yet to read.
+fn stages_large_blocks_behind_queued_work(device: &Device) -> Outcome {
+    let block = |round: u32| (0..1_200_001).map(move |at| at ^ round << 24);
+    let upload = |round| {
+        let mut staging = Staging::<u32, 1>::new(device, [1_200_001])?;
+        staging.as_mut_slice().iter_mut().zip(block(round)).for_each(|(to, value)| *to = value);
+        staging.upload()?.try_clone()
+    };
+    for (copy, round) in (0..4).map(upload).collect::<Result<Vec<_>, _>>()?.iter().zip(0..) {
+        assert!(copy.to_vec()?.into_iter().eq(block(round)), "block {round}");
     }
     Ok(())
 }

@@ -75,7 +75,7 @@ pub(crate) fn upload<S: Wide, const N: usize>(
         own.copy_from_slice(from.as_flattened());
         spare.fill(S::zero());
     });
-    Ok(staging.upload())
+    staging.upload()
 }
 
 /// Walks `tiles` of askers to the end. `launch` queues a walk of the slots that it is given, for a bounded time.
