@@ -83,12 +83,12 @@ fn multiply_channels<F: Float, S: Float, N: Size>(
         for step in 0..DEPTH {
             spoilt = spoilt || !is_finite::<S>(sums[step]);
             if first + step * LANES < samples {
+                // Rows past the last are written to its place, and before it: a branch for each is slow to compile.
                 #[unroll]
-                for row in 0..height {
-                    if block * height + row < rows {
-                        let at = (block * height + row) * samples + first + step * LANES;
-                        product[at] = F::cast_from(sums[comptime![row * DEPTH + step]]);
-                    }
+                for back in 0..height {
+                    let row = comptime![height - 1 - back];
+                    let at = min(block * height + row, rows - 1) * samples + first + step * LANES;
+                    product[at] = F::cast_from(sums[comptime![row * DEPTH + step]]);
                 }
             }
         }

@@ -28,6 +28,7 @@ pub(super) struct Batch {
     members: Buffer<u32, 1>,
     /// `[group, (start in members, voters, members)]`.
     bounds: Buffer<u32, 2>,
+    fewest_voters: usize,
     most_voters: usize,
 }
 
@@ -45,6 +46,7 @@ pub(super) fn batches(device: &Device, groups: &[Group]) -> Result<Vec<Batch>> {
         Ok(Batch {
             members: Buffer::from_slice(device, [members.len()], &members)?,
             bounds: Buffer::from_slice(device, [groups.len(), 3], &bounds)?,
+            fewest_voters: groups.iter().map(|group| group.voters.len()).min().unwrap_or(0),
             most_voters: groups.iter().map(|group| group.voters.len()).max().unwrap_or(0),
         })
     };
@@ -57,6 +59,8 @@ struct Layout {
     lanes: usize,
     parts: usize,
     slots: usize,
+    /// The slots that hold a vote in every unit. Testing only the others halves the time to compile.
+    filled: usize,
 }
 
 /// The keys of the two middle votes, by sorting. Empty slots hold the largest key.
@@ -193,7 +197,18 @@ fn subtract_reference<F: Float, S: Float, K: Int>(
     let mut sum = S::new(0.0f32);
     let mut mark = 0u32;
     #[unroll(unroll)]
-    for slot in 0..slots {
+    for slot in 0..comptime![layout.filled] {
+        let channel = members[start + part + slot * parts] as usize;
+        let value = S::cast_from(traces[channel * samples + min(time, samples - 1)]);
+        keys[slot] = to_key::<S, K>(value);
+        if comptime![centre == Centre::Average] {
+            sum += value;
+        } else {
+            mark = select(is_nan::<S>(value), NAN_MARK, mark);
+        }
+    }
+    #[unroll(unroll)]
+    for slot in comptime![layout.filled]..slots {
         let member = slot * parts + part;
         let channel = members[start + min(member, voters - 1)] as usize;
         let value = S::cast_from(traces[channel * samples + min(time, samples - 1)]);
@@ -219,7 +234,12 @@ fn subtract_reference<F: Float, S: Float, K: Int>(
 
     if time < samples {
         #[unroll(unroll)]
-        for slot in 0..slots {
+        for slot in 0..comptime![layout.filled] {
+            let value = from_key::<S, K>(keys[slot]) - reference;
+            traces[members[start + part + slot * parts] as usize * samples + time] = F::cast_from(value);
+        }
+        #[unroll(unroll)]
+        for slot in comptime![layout.filled]..slots {
             let member = slot * parts + part;
             if member < voters {
                 let value = from_key::<S, K>(keys[slot]) - reference;
@@ -237,7 +257,8 @@ pub(super) fn subtract<F: Real>(queue: &Queue, batch: &Batch, centre: Centre, tr
     let (groups, samples) = (batch.bounds.shape()[0], traces.shape()[1]);
     let units = queue.limits().cube_units.min(UNITS);
     let parts = batch.most_voters.div_ceil(SLOTS).next_power_of_two().min(units);
-    let layout = Layout { lanes: units / parts, parts, slots: batch.most_voters.div_ceil(parts).next_multiple_of(4) };
+    let (slots, filled) = (batch.most_voters.div_ceil(parts).next_multiple_of(4), batch.fewest_voters / parts / 4 * 4);
+    let layout = Layout { lanes: units / parts, parts, slots, filled };
     let grid = queue.tiles(groups * samples.div_ceil(layout.lanes), units);
     // SAFETY: members are channels of the traces, bounds lie within the members, and samples are clamped or tested.
     unsafe {
