@@ -46,7 +46,7 @@ fn troubled_tissue_is_sorted_well(lab: &Lab) {
     let sorted = lab.sort("run.imec0.ap.bin", "out");
     sorted.assert_warns(&["channel 5 is flat"]);
     sorted.assert_warns(&["channel 10 is noisy"]);
-    assert!(sorted.summary["motion"].is_object(), "{}", sorted.stderr);
+    assert!(sorted.summary["motion"][0]["shank"] == 0, "{}", sorted.stderr);
     // The shares that the yardstick asks for under drift: 140 of 200 units found, and at most 50 extra.
     let (score, units) = (sorted.score(&signal.truth), options.population.count);
     let (found, extra) = (score.well_detected.len(), score.false_positive.len() + score.redundant.len());

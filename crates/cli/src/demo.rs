@@ -9,7 +9,7 @@ use std::{
 use spikecube_io::OutputFolder;
 use spikecube_model::{MemorySource, Probe, Source};
 use spikecube_simulate::{Simulation, probes};
-use spikecube_sorter::{Options, Origin, sort, sort_to_folder};
+use spikecube_sorter::{Options, Output, sort, sort_to_folder};
 use spikecube_synapse::metrics::compare;
 
 use crate::{
@@ -51,13 +51,17 @@ pub fn run(args: &Demo) -> Result<()> {
     let units = truth.units().len();
     say(format!("simulated: {CHANNELS} channels, {SECONDS} s, {units} units, with bursts, LFP and coloured noise"));
 
-    let (device, mut options, mut origin) = (opening.wait()?, Options::default(), Origin::default());
+    let (device, mut options) = (opening.wait()?, Options::default());
     options.memory_budget = args.place.memory_budget;
     let saved = args.out.as_ref().map(|out| save(out, args.overwrite, &values, &tissue.probe)).transpose()?;
-    origin.files.extend(saved.iter().map(|[recording, _]| recording.clone()));
     let started = Instant::now();
     let sorted = watch("interrupted", |observer| match &args.out {
-        Some(out) => sort_to_folder(&source, &origin, out, args.overwrite, &device, &options, observer),
+        Some(out) => {
+            let mut output = Output::new(out);
+            output.overwrite = args.overwrite;
+            output.origin.files.extend(saved.iter().map(|[recording, _]| recording.clone()));
+            sort_to_folder(&source, &output, &device, &options, observer)
+        }
         None => sort(&source, &device, &options, observer),
     })?;
     summarise(&sorted, started.elapsed(), args.out.as_deref());

@@ -27,8 +27,9 @@ pub fn run(args: &Info) -> Result<()> {
     let (info, described) = (recording.info(), recording.describe());
     warn(recording.warnings());
     if args.json {
-        return print(format!("{described:#}"));
+        return print(described);
     }
+    let described: serde_json::Value = serde_json::from_str(&described).expect("a description is JSON");
     let text = |key: &str| described[key].as_str().map(str::to_owned);
     let spanned = |list: &Option<Vec<f64>>, unit: &str| {
         list.as_ref().filter(|list| !list.is_empty()).map(|list| format!("{} {unit}", span(list.iter().copied())))

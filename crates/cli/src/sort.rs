@@ -11,7 +11,7 @@ use std::{
 use spikecube_core::Device;
 use spikecube_io::Recording;
 use spikecube_model::Source;
-use spikecube_sorter::{Label, Options, Origin, Settings, Sorted, sort_to_folder};
+use spikecube_sorter::{Label, Options, Origin, Output, Settings, Sorted, sort_to_folder};
 
 use crate::{
     Failure, Result,
@@ -52,8 +52,10 @@ pub fn open(job: &Job) -> Result<(Recording, Options, ManuallyDrop<Device>)> {
 pub fn run(args: &Sort) -> Result<()> {
     let started = Instant::now();
     let (recording, options, device) = open(&args.job)?;
+    let mut output = Output::new(&args.out);
+    (output.overwrite, output.origin) = (args.overwrite, Origin::from(&recording));
     let sorted = watch("interrupted: the same command resumes from the last finished stage", |observer| {
-        sort_to_folder(&recording, &Origin::from(&recording), &args.out, args.overwrite, &device, &options, observer)
+        sort_to_folder(&recording, &output, &device, &options, observer)
     })?;
     summarise(&ManuallyDrop::new(sorted), started.elapsed(), Some(&args.out));
     Ok(())

@@ -12,6 +12,7 @@ pub enum Error {
     Invalid(String),
     /// The system failed while doing `action`.
     #[error("{action}: {cause}")]
+    #[non_exhaustive]
     Io {
         /// What was being done, with the file's name.
         action: String,

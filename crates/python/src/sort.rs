@@ -6,7 +6,7 @@ use numpy::PyReadonlyArray1;
 use pyo3::{exceptions::PyValueError, prelude::*};
 use spikecube_io::Recording;
 use spikecube_model::{Error, Probe, Source, SourceInfo};
-use spikecube_sorter::{Observer, Options, Origin, Settings, Sorted, sort_to_folder};
+use spikecube_sorter::{Observer, Options, Origin, Output, Settings, Sorted, sort_to_folder};
 
 use crate::{
     array::Device,
@@ -207,7 +207,11 @@ pub fn sort(
         ((options.start_s, options.end_s), options.memory_budget) = (range_s, memory_budget);
         options.settings = Settings::from_json(settings)?;
         let sorted = match &folder {
-            Some(folder) => sort_to_folder(source, &origin, folder, overwrite, &device.0, &options, &observer),
+            Some(folder) => {
+                let mut output = Output::new(folder);
+                (output.overwrite, output.origin) = (overwrite, origin);
+                sort_to_folder(source, &output, &device.0, &options, &observer)
+            }
             None => spikecube_sorter::sort(source, &device.0, &options, &observer).map(|mut sorted| {
                 sorted.warnings = [origin.warnings, sorted.warnings].concat();
                 sorted

@@ -26,7 +26,7 @@ function drawDrift() {
   for (const at of (run?.recording.boundaries ?? []).map((sample) => x(sample / clock.rate))) {
     line(pen, [[at, top], [at, bottom]], GREY);
   }
-  const motion = run?.motion;
+  const motion = run?.motion[0];
   motion?.depths_um.forEach((depth, at) => {
     line(pen, motion.times_s.map((time, row) => [x(time), y(depth + motion.displacement_um[row][at])]), RED, 1.3);
   });
@@ -48,7 +48,7 @@ function markInDrift(unit) {
 }
 
 function drawMotion() {
-  const { times_s: times, depths_um: levels, displacement_um: rows } = run.motion;
+  const { times_s: times, depths_um: levels, displacement_um: rows } = run.motion[0];
   const { pen, x, y } = axes(byId("motion"), span, extent(rows.flat(), 0.1, 1), "time (s)", "motion (µm)");
   levels.forEach((_, at) => {
     pen.globalAlpha = 0.3 + (0.7 * (at + 1)) / levels.length;
@@ -79,11 +79,11 @@ function setUpMaps(redraw, select) {
   byId("drift-note").textContent = [
     drift.ticks.length < spikes ? `${number(drift.ticks.length)} of ${number(spikes)} spikes.` : "",
     drift.by_spike ? "" : "The folder has no spike positions, so each spike is at its unit's main channel.",
-    `Darker is larger; blue is the chosen unit${run?.motion ? "; red is the motion estimate" : ""}.`,
-    run && !run.motion ? "No motion was estimated." : "",
+    `Darker is larger; blue is the chosen unit${run?.motion.length ? "; red is the motion estimate" : ""}.`,
+    run && !run.motion.length ? "No motion was estimated." : "",
     "Drag to zoom in depth, click to zoom out.",
   ].join(" ");
-  byId("motion").hidden = !run?.motion;
+  byId("motion").hidden = !run?.motion.length;
   for (const label of [...new Set(units.map((unit) => unit.label))].sort().slice(0, 8)) {
     add(byId("legend"), "span", label ?? "no label").style.setProperty("--colour", labelColour(label));
   }

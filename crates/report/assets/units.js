@@ -118,7 +118,7 @@ function setUpTable() {
 
 function redraw() {
   drawDrift();
-  if (run?.motion) drawMotion();
+  if (run?.motion.length) drawMotion();
   select(chosen ?? units[0]);
 }
 

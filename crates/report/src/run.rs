@@ -27,7 +27,8 @@ pub(crate) struct Run {
     peak_memory: Memory,
     warnings: Vec<String>,
     blanked: Vec<[u64; 2]>,
-    motion: Option<Motion>,
+    /// That of each shank that moved; the page gets the one that moved most.
+    motion: Vec<Motion>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -58,6 +59,15 @@ struct Motion {
     displacement_um: Vec<Vec<f32>>,
 }
 
+impl Motion {
+    fn variance(&self) -> f64 {
+        let values = || self.displacement_um.iter().flatten().map(|&value| f64::from(value));
+        let count = values().count().max(1) as f64;
+        let mean = values().sum::<f64>() / count;
+        values().map(|value| (value - mean).powi(2)).sum::<f64>() / count
+    }
+}
+
 /// `None` for a folder that spikecube did not write.
 pub(crate) fn read(path: &Path) -> Result<Option<Run>> {
     if !path.is_file() {
@@ -76,16 +86,17 @@ pub(crate) fn read(path: &Path) -> Result<Option<Run>> {
     let mut run = Run::deserialize(json).map_err(|cause| damaged(cause.to_string()))?;
 
     run.blanked = spread(run.blanked.into_iter(), BLANKED).collect();
-    if let Some(Motion { times_s, depths_um, displacement_um: rows }) = run.motion.take() {
+    let largest = std::mem::take(&mut run.motion).into_iter().max_by(|a, b| a.variance().total_cmp(&b.variance()));
+    if let Some(Motion { times_s, depths_um, displacement_um: rows }) = largest {
         if rows.len() != times_s.len() || rows.iter().any(|row| row.len() != depths_um.len()) {
             return Err(damaged("the motion lacks a displacement for each time and depth".into()));
         }
         let thinned = |row: Vec<f32>| spread(row.into_iter(), MOTION_DEPTHS).collect();
-        run.motion = (!rows.is_empty() && !depths_um.is_empty()).then(|| Motion {
+        run.motion.extend((!rows.is_empty() && !depths_um.is_empty()).then(|| Motion {
             times_s: spread(times_s.into_iter(), MOTION_TIMES).collect(),
             depths_um: thinned(depths_um),
             displacement_um: spread(rows.into_iter(), MOTION_TIMES).map(thinned).collect(),
-        });
+        }));
     }
     Ok(Some(run))
 }

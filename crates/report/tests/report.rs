@@ -45,7 +45,10 @@ fn add_run(folder: &Path, text: &str) {
         },
         "seconds": [{"stage": text, "seconds": 1.5}], "peak_memory": {"host_bytes": 1 << 20, "device_bytes": null},
         "warnings": [text], "bad_channels": [{"channel": 1, "reason": text}], "blanked": [[300, 900]],
-        "motion": {"times_s": [0.0, 2.0], "depths_um": [10.0], "displacement_um": [[0.0], [3.0]]},
+        "motion": [
+            {"shank": 0, "times_s": [0.0, 2.0], "depths_um": [10.0], "displacement_um": [[0.0], [3.0]]},
+            {"shank": 1, "times_s": [0.0, 2.0], "depths_um": [10.0], "displacement_um": [[0.0], [1.0]]},
+        ],
     });
     fs::write(folder.join("spikecube.json"), run.to_string()).unwrap();
 }
@@ -94,7 +97,7 @@ fn a_merged_unit_has_its_commonest_template() {
 fn a_bad_description_is_named_and_the_old_page_stays() {
     let folder = three_units();
     let old = page(folder.path());
-    let motion = r#"{"format_version": 1, "motion": {"times_s": [0], "depths_um": [0], "displacement_um": [[]]}}"#;
+    let motion = r#"{"format_version": 1, "motion": [{"times_s": [0], "depths_um": [0], "displacement_um": [[]]}]}"#;
     for (text, cause) in
         [("{", "damaged"), ("[]", "no format"), (r#"{"format_version": 2}"#, "update"), (motion, "motion")]
     {

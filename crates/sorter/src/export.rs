@@ -17,7 +17,7 @@ use crate::{
     learn::unit::Shape,
     prepare::Prepared,
     run::Run,
-    track::{Motions, extent},
+    track::Motions,
 };
 
 /// The layout of `spikecube.json` and of the files beside it.
@@ -120,9 +120,7 @@ pub(crate) fn write_phy(
 pub(crate) fn write_summary(to: &Destination, prepared: &Prepared, motions: &Motions, sorted: &Sorted) -> Result<()> {
     let Run { source, device, settings, range, .. } = prepared.run;
     let info = source.info();
-    let size = |motion| Some(extent([motion].into_iter())).map_or(0.0, |(least, most)| most - least);
-    let largest = motions.iter().max_by(|a, b| size(&a.1).total_cmp(&size(&b.1)));
-    let motion = largest.map(|(shank, motion)| {
+    let motion = motions.iter().map(|(shank, motion)| {
         let rounded = |row: &[f64]| row.iter().map(|value| (value * 100.0).round() / 100.0).collect::<Vec<_>>();
         let rows: Vec<_> = motion.displacement_um().chunks(motion.depths_um().len()).map(rounded).collect();
         json!({ "shank": shank, "times_s": motion.times_s(), "depths_um": motion.depths_um(), "displacement_um": rows })
@@ -151,7 +149,7 @@ pub(crate) fn write_summary(to: &Destination, prepared: &Prepared, motions: &Mot
         "warnings": sorted.warnings,
         "bad_channels": faults.collect::<Vec<_>>(),
         "blanked": sorted.blanked.iter().map(|stretch| [stretch.start, stretch.end]).collect::<Vec<_>>(),
-        "motion": motion,
+        "motion": motion.collect::<Vec<_>>(),
     });
     let path = to.staging.join("spikecube.json");
     fs::write(&path, format!("{summary:#}\n")).map_err(failed("write", &path))

@@ -5,7 +5,7 @@ use rayon::prelude::*;
 use spikecube_io::phy::Label;
 use spikecube_synapse::{
     merge::without_duplicates,
-    metrics::{Quality, Train},
+    metrics::{Measures, Quality, Train},
 };
 
 use crate::{
@@ -76,7 +76,7 @@ fn missed(amplitudes: &[f32], shape: &Shape, prepared: &Prepared) -> f64 {
 pub(crate) fn finish(shapes: &[Shape], assigned: &Assigned, prepared: &Prepared) -> Result<Finished> {
     let (run, calibration, layout) = (prepared.run, prepared.calibration, prepared.layout());
     let cosines = cosines(shapes, prepared)?;
-    let owners = owners(shapes, assigned, &cosines, prepared);
+    let owners = owners(shapes, assigned, &cosines, prepared)?;
     let leaders: Vec<usize> = (0..shapes.len()).filter(|&template| owners[template] == Some(template)).collect();
     let unit_of = |template: usize| owners[template].and_then(|owner| leaders.binary_search(&owner).ok());
     let scale = |template: usize| {
@@ -99,7 +99,7 @@ pub(crate) fn finish(shapes: &[Shape], assigned: &Assigned, prepared: &Prepared)
 
     let describe = |(members, &leader): (&mut Vec<usize>, &usize)| {
         let times: Vec<u64> = members.iter().map(|&spike| assigned.times[spike]).collect();
-        let mut kept = without_duplicates(&times, run.samples(DUPLICATE_MS) as u64).into_iter();
+        let mut kept = without_duplicates(&times, run.samples(DUPLICATE_MS) as u64)?.into_iter();
         members.retain(|_| kept.next() == Some(true));
         let times: Vec<u64> = members.iter().map(|&spike| assigned.times[spike]).collect();
         let amplitudes: Vec<f32> =
@@ -116,8 +116,10 @@ pub(crate) fn finish(shapes: &[Shape], assigned: &Assigned, prepared: &Prepared)
         };
         let (peak, channel) = near.iter().map(peak_on).max_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or_default();
         let train = Train::new(&times, run.range.clone(), run.rate)?;
-        let quality =
-            Quality::of(&train, &amplitudes, &depths, peak, calibration.noise[channel].max(f64::MIN_POSITIVE))?;
+        let mut measures = Measures::default();
+        (measures.amplitudes, measures.depths_um) = (Some(&amplitudes[..]), Some(&depths[..]));
+        measures.snr = Some(peak / calibration.noise[channel].max(f64::MIN_POSITIVE));
+        let quality = Quality::of(&train, &measures)?;
         // The same estimate as `rp_contamination`, over the part of the period in which two spikes can be told apart.
         let contamination = train.refractory_violations(run.settings.refractory_ms, DUPLICATE_MS)?;
         let missed = missed(&amplitudes, &shapes[leader], prepared);

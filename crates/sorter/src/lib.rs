@@ -19,10 +19,7 @@ mod settings;
 mod track;
 mod validate;
 
-use std::{
-    ops::Range,
-    path::{Path, PathBuf},
-};
+use std::{ops::Range, path::PathBuf};
 
 pub use error::{Error, Result};
 pub use run::Observer;
@@ -50,7 +47,7 @@ pub struct Options {
 }
 
 /// Where a source's samples are stored, for Phy to find them and for an interrupted sort to resume.
-#[derive(Debug, Clone, PartialEq, Eq, Default)]
+#[derive(Debug, Clone, PartialEq, Default)]
 #[non_exhaustive]
 pub struct Origin {
     /// The files of frames, in order; none for a source that has no files.
@@ -71,6 +68,25 @@ impl From<&Recording> for Origin {
             fingerprint: Some(format!("{}\n{}", recording.fingerprint(), recording.data_offset())),
             warnings: recording.warnings().to_vec(),
         }
+    }
+}
+
+/// Where [`sort_to_folder`] writes.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Output {
+    /// The folder, which is made if need be.
+    pub folder: PathBuf,
+    /// Whether a finished result there is replaced. By default it is refused.
+    pub overwrite: bool,
+    /// Where the source's samples are stored. By default nowhere.
+    pub origin: Origin,
+}
+
+impl Output {
+    /// The defaults, for `folder`.
+    pub fn new(folder: impl Into<PathBuf>) -> Self {
+        Self { folder: folder.into(), overwrite: false, origin: Origin::default() }
     }
 }
 
@@ -124,17 +140,15 @@ pub fn sort(source: &dyn Source, device: &Device, options: &Options, observer: &
 /// and gives the bytes of an unbroken run. Fails as [`sort`] and [`OutputFolder::claim`] do, and on a full disk.
 pub fn sort_to_folder(
     source: &dyn Source,
-    origin: &Origin,
-    folder: &Path,
-    overwrite: bool,
+    output: &Output,
     device: &Device,
     options: &Options,
     observer: &dyn Observer,
 ) -> Result<Sorted> {
-    let run = Run::new(source, device, options)?;
+    let (run, origin) = (Run::new(source, device, options)?, &output.origin);
     origin.warnings.iter().for_each(|warning| run.warn(warning.clone()));
     let pipeline = Pipeline::new(&run, options.memory_budget)?;
-    let output = OutputFolder::claim(folder, overwrite)?;
+    let output = OutputFolder::claim(&output.folder, output.overwrite)?;
     let mut sorted = pipeline.sort(Some((&output, origin)), observer)?;
     sorted.warnings.extend(output.commit()?);
     Ok(sorted)

@@ -46,15 +46,17 @@ pub(crate) fn cosines(shapes: &[Shape], prepared: &Prepared) -> Result<Vec<(f32,
 }
 
 /// Whether two trains keep one refractory period between them, where they are seen together enough to tell.
-fn share_a_refractory_period(a: &[u64], b: &[u64], prepared: &Prepared) -> bool {
+fn share_a_refractory_period(a: &[u64], b: &[u64], prepared: &Prepared) -> Result<bool> {
     let samples = |ms: f64| prepared.run.samples(ms) as i64;
-    let density = |from: i64, to: i64| count_pairs(a, b, from..=to) as f64 / (to - from + 1) as f64;
+    let pairs = |from: i64, to: i64| {
+        Result::<f64>::Ok((count_pairs(a, b, from..=to)? + count_pairs(a, b, -to..=-from)?) as f64)
+    };
     let (near, far) = (samples(DUPLICATE_MS) + 1, samples(prepared.run.settings.refractory_ms));
-    let seen = (count_pairs(a, b, near..=far) + count_pairs(a, b, -far..=-near)) as f64;
+    let seen = pairs(near, far)?;
     // The rate of pairs just outside the period, where a burst puts them, or far outside it.
-    let around = |to: i64| (density(far + 1, to) + density(-to, -far - 1)) / 2.0;
-    let expected = around(samples(BURST_MS)).max(around(samples(100.0))) * (2 * (far - near + 1).max(0)) as f64;
-    expected >= EXPECTED_PAIRS && seen <= 0.1 * expected
+    let around = |to: i64| pairs(far + 1, to).map(|pairs| pairs / (2 * (to - far)) as f64);
+    let expected = around(samples(BURST_MS))?.max(around(samples(100.0))?) * (2 * (far - near + 1).max(0)) as f64;
+    Ok(expected >= EXPECTED_PAIRS && seen <= 0.1 * expected)
 }
 
 /// Whether two trains near `channel` are seen at different displacements, and are one steady train together.
@@ -90,18 +92,18 @@ pub(crate) fn owners(
     assigned: &Assigned,
     cosines: &[(f32, usize, usize)],
     prepared: &Prepared,
-) -> Vec<Option<usize>> {
+) -> Result<Vec<Option<usize>>> {
     let (run, mut trains) = (prepared.run, vec![Vec::new(); shapes.len()]);
     assigned.times.iter().zip(&assigned.units).for_each(|(&time, &unit)| trains[unit as usize].push(time));
-    let echoes = echoes(shapes, &trains, run.range.end - run.range.start, run, prepared.probe());
+    let echoes = echoes(shapes, &trains, run.range.end - run.range.start, run, prepared.probe())?;
     let mut owners: Vec<_> =
         (0..shapes.len()).map(|unit| (!echoes[unit] && !trains[unit].is_empty()).then_some(unit)).collect();
     let mut alike: Vec<_> = cosines.iter().filter(|pair| pair.0 >= AKIN).collect();
     alike.sort_by(|x, y| y.0.total_cmp(&x.0));
     for &(cosine, a, b) in alike {
         let (Some(a), Some(b)) = (owners[a], owners[b]) else { continue };
-        let bursts = || cosine >= ALIKE && share_a_refractory_period(&trains[a], &trains[b], prepared);
-        if a != b && (bursts() || take_turns_with_drift(&trains[a], &trains[b], shapes[a].channel as usize, prepared)) {
+        let bursts = a != b && cosine >= ALIKE && share_a_refractory_period(&trains[a], &trains[b], prepared)?;
+        if bursts || a != b && take_turns_with_drift(&trains[a], &trains[b], shapes[a].channel as usize, prepared) {
             let (kept, gone) = if trains[a].len() >= trains[b].len() { (a, b) } else { (b, a) };
             let moved = std::mem::take(&mut trains[gone]);
             trains[kept].extend(moved);
@@ -109,5 +111,5 @@ pub(crate) fn owners(
             owners.iter_mut().filter(|owner| **owner == Some(gone)).for_each(|owner| *owner = Some(kept));
         }
     }
-    owners
+    Ok(owners)
 }

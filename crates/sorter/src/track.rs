@@ -3,7 +3,7 @@
 use spikecube_model::Probe;
 use spikecube_synapse::{
     Spikes,
-    locate::{Locator, locate_spikes},
+    locate::{LocateOptions, locate_spikes},
     motion::{Motion, MotionOptions, MotionRaster, why_untrackable},
 };
 
@@ -60,7 +60,7 @@ pub(crate) fn track(
     let (mut rasters, mut reasons) = (Vec::new(), Vec::new());
     for (shank, own) in shanks.iter().filter(|_| run.settings.correct_motion) {
         let too_short = (times.len() < FEWEST_BINS).then(|| format!("following it takes {FEWEST_BINS} s of recording"));
-        if let Some(reason) = why_untrackable(own).or(too_short) {
+        if let Some(reason) = why_untrackable(own)?.or(too_short) {
             reasons.push((*shank, reason));
             continue;
         }
@@ -74,7 +74,8 @@ pub(crate) fn track(
         let (traces, _) = cleaner.clean(&*reader.read(chunk)?)?;
         let peaks = finder.find(&traces, near, reader.chunks.own(chunk))?;
         let spikes = Spikes::from_pairs(run.device, peaks.iter().copied())?;
-        let places = locate_spikes(&basis.transform(&traces, &spikes, near)?, &spikes, near, Locator::PointSource)?;
+        let features = basis.transform(&traces, &spikes, near)?;
+        let places = locate_spikes(&features, &spikes, near, &LocateOptions::default())?;
         Ok((peaks, places.to_vec()?))
     };
     driver.stream(if rasters.is_empty() { &[] } else { &chunks }, work, |_, (peaks, places)| {

@@ -69,8 +69,14 @@ pub fn compare_waveforms(a: (&[u32], &[f32]), b: (&[u32], &[f32]), lags: RangeIn
     })
 }
 
-/// How many pairs of a spike of `a` and a spike of `b`, both ascending, have `b − a` within `gaps`.
-pub fn count_pairs(a: &[u64], b: &[u64], gaps: RangeInclusive<i64>) -> u64 {
+fn check_order(train: &[u64]) -> Result<()> {
+    ensure!(train.is_sorted(), "the spike times decrease: put them in order");
+    Ok(())
+}
+
+/// How many pairs of a spike of `a` and a spike of `b` have `b − a` within `gaps`. Fails if either's times decrease.
+pub fn count_pairs(a: &[u64], b: &[u64], gaps: RangeInclusive<i64>) -> Result<u64> {
+    check_order(a).and(check_order(b))?;
     let (mut first, mut end) = (0, 0);
     let near = |&time: &u64| {
         let gap = |other: &&u64| other.wrapping_sub(time) as i64;
@@ -78,16 +84,17 @@ pub fn count_pairs(a: &[u64], b: &[u64], gaps: RangeInclusive<i64>) -> u64 {
         end += b[end..].iter().take_while(|other| gap(other) <= *gaps.end()).count();
         end.saturating_sub(first) as u64
     };
-    a.iter().map(near).sum()
+    Ok(a.iter().map(near).sum())
 }
 
-/// Which spikes of an ascending train to keep so that none is within `gap` samples of another: the earlier stays.
-pub fn without_duplicates(train: &[u64], gap: u64) -> Vec<bool> {
+/// Which spikes to keep so that none is within `gap` samples of another: the earlier stays. Fails if times decrease.
+pub fn without_duplicates(train: &[u64], gap: u64) -> Result<Vec<bool>> {
+    check_order(train)?;
     let mut last = None;
     let keep = |&time: &u64| {
         let keep = last.is_none_or(|last| time.saturating_sub(last) > gap);
         last = if keep { Some(time) } else { last };
         keep
     };
-    train.iter().map(keep).collect()
+    Ok(train.iter().map(keep).collect())
 }

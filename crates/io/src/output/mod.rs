@@ -24,6 +24,7 @@ const LOCK: &str = ".spikecube.lock";
 const MANIFEST: &str = ".spikecube.files";
 const SCRATCH: &str = ".spikecube-work";
 const PLAN: &str = "plan.json";
+const PLAN_VERSION: u32 = 1;
 /// The file whose presence says that a result is whole.
 const LAST: &str = "spike_times.npy";
 /// What systems and file managers leave in an empty folder.
@@ -35,10 +36,22 @@ type Manifest = BTreeMap<String, Option<u32>>;
 /// What must go before the new result moves in.
 #[derive(Serialize, Deserialize)]
 struct Plan {
+    format_version: u32,
     /// The folder for what is kept.
     aside: String,
     /// Each name, and whether it is kept.
     clear: Vec<(String, bool)>,
+}
+
+impl Plan {
+    fn read(path: &Path) -> Result<Self> {
+        let damaged = |cause| bad(path, format!("damaged ({cause}): delete its folder and sort again"));
+        let json: serde_json::Value = serde_json::from_slice(&files::read_bytes(path)?).map_err(damaged)?;
+        if json["format_version"].as_u64().is_some_and(|version| version > PLAN_VERSION.into()) {
+            return Err(bad(path, "a later spikecube left this result half moved in: update spikecube"));
+        }
+        Self::deserialize(json).map_err(damaged)
+    }
 }
 
 /// An output folder that this process alone may write, until the value is dropped or the process ends.
@@ -189,7 +202,7 @@ impl OutputFolder {
         let curated = manifest(&self.path, &old)?.iter().any(|(name, sum)| *sum != ours.get(name).copied().flatten());
         let aside = (1..).map(|number| format!("curation-{number}")).find(|name| !self.path.join(name).exists());
         let clear = old.iter().map(|name| (name.clone(), curated || !ours.contains_key(name))).collect();
-        Ok(Plan { aside: aside.unwrap_or_default(), clear })
+        Ok(Plan { format_version: PLAN_VERSION, aside: aside.unwrap_or_default(), clear })
     }
 
     /// Carries a commit on from wherever it stands. Gives a warning if anything was moved aside.
@@ -197,8 +210,7 @@ impl OutputFolder {
         let [plan, ready, moving] = [PLAN, "ready", "moving"].map(|name| self.path.join(SCRATCH).join(name));
         let mut warning = None;
         if ready.exists() {
-            let Plan { aside, clear } = serde_json::from_slice(&files::read_bytes(&plan)?)
-                .map_err(|cause| bad(&plan, format!("damaged ({cause}): delete its folder and sort again")))?;
+            let Plan { aside, clear, .. } = Plan::read(&plan)?;
             let aside = self.path.join(aside);
             for (name, keep) in clear {
                 let path = self.path.join(&name);

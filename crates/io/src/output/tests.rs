@@ -97,3 +97,15 @@ fn a_stale_report_goes_and_phys_cache_moves_aside() {
     assert!(!path.join("report.html").exists() && !path.join(".phy").exists());
     assert_eq!(names(&path.join("curation-1")).unwrap(), [".phy"]);
 }
+
+#[test]
+fn a_later_versions_plan_is_not_carried_out() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, scratch) = (folder.path(), folder.path().join(SCRATCH));
+    sort(path, "old", false, usize::MAX).unwrap();
+    fs::create_dir_all(scratch.join("ready")).unwrap();
+    let plan = r#"{"format_version": 2, "aside": "curation-1", "clear": [["amplitudes.npy", false]]}"#;
+    fs::write(scratch.join(PLAN), plan).unwrap();
+    assert!(OutputFolder::claim(path, true).unwrap_err().to_string().contains("update spikecube"));
+    assert_eq!(contents(path), ["old"; 5]);
+}

@@ -10,7 +10,7 @@ use std::{
     time::UNIX_EPOCH,
 };
 
-use serde_json::{Value, json};
+use serde_json::json;
 use spikecube_model::{Probe, Source, SourceInfo};
 
 pub use self::options::Options;
@@ -104,10 +104,10 @@ impl Recording {
         &self.fingerprint
     }
 
-    /// What `spikecube info --json` prints; `docs/formats.md` lists the keys. What is unknown is `null`.
-    pub fn describe(&self) -> Value {
+    /// The JSON that `spikecube info --json` prints; `docs/formats.md` lists the keys. What is unknown is `null`.
+    pub fn describe(&self) -> String {
         let (info, first) = (&self.info, &self.streams[0]);
-        json!({
+        let described = json!({
             "format": first.format,
             "stream": self.name,
             "files": self.data_files.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>(),
@@ -126,7 +126,8 @@ impl Recording {
             "sample_shifts_corrected": first.aligned,
             "sortable": self.check_sortable().is_ok(),
             "warnings": self.warnings,
-        })
+        });
+        format!("{described:#}")
     }
 }
 

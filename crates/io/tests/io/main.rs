@@ -19,6 +19,16 @@ use proptest::test_runner::{Config, RngSeed};
 use spikecube_io::{Options, Recording, Result};
 use spikecube_model::Source;
 
+trait Described {
+    fn described(&self) -> serde_json::Value;
+}
+
+impl Described for Recording {
+    fn described(&self) -> serde_json::Value {
+        serde_json::from_str(&self.describe()).unwrap()
+    }
+}
+
 /// A temporary folder.
 struct Scratch(tempfile::TempDir);
 

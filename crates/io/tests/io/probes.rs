@@ -47,7 +47,7 @@ fn kilosort_json_says_how_many_columns_there_are() {
     let map = json!({"chanMap": [2, 0], "xc": [1, 2], "yc": [3, 4], "kcoords": [0.0, 1.0], "n_chan": 4});
     let probe = scratch.put("map.json", map.to_string());
     let options = options(|options| (options.probe, options.sample_rate) = (Some(probe), Some(1e3)));
-    let info = Recording::open(&[scratch.put("a.bin", [0; 24])], &options).unwrap().describe();
+    let info = Recording::open(&[scratch.put("a.bin", [0; 24])], &options).unwrap().described();
     assert_eq!((&info["samples"], &info["channel_columns"]), (&json!(3), &json!([0, 2])));
     assert_eq!((&info["positions"], &info["shanks"]), (&json!([[2.0, 4.0], [1.0, 3.0]]), &json!([1, 0])));
     refused(read("a.mat", "MATLAB 7.3 MAT-file"), &["-v7"]);

@@ -80,7 +80,7 @@ fn spikeglx_metadata_agrees_with_or_without_its_maps() {
         let older: Vec<_> = text.lines().filter(|line| !newer.iter().any(|key| line.starts_with(key))).collect();
         let scratch = Scratch::new();
         for variant in [path.clone(), scratch.put("older.ap.meta", older.join("\n"))] {
-            let (info, header) = (open(&variant).unwrap().describe(), &expected["header"]);
+            let (info, header) = (open(&variant).unwrap().described(), &expected["header"]);
             let name = format!("{path:?} as {variant:?}");
             assert_eq!(info["sample_rate"], header["sample_rate"], "{name}");
             assert_eq!(info["stored_channels"], header["saved_channels"], "{name}");
@@ -103,7 +103,7 @@ fn open_ephys_metadata_agrees() {
     for (path, expected) in cases {
         let name = path.to_str().unwrap();
         for stream in expected["streams"].as_array().into_iter().flatten() {
-            let info = open_stream(&path, stream["folder"].as_str().unwrap()).unwrap().describe();
+            let info = open_stream(&path, stream["folder"].as_str().unwrap()).unwrap().described();
             let peer = &stream["spikeinterface"];
             assert_eq!(info["sample_rate"], peer["sample_rate"], "{name}");
             assert_eq!(info["stored_channels"], stream["header"]["saved_channels"], "{name}");
@@ -121,7 +121,7 @@ fn open_ephys_metadata_agrees() {
             let opened = open_stream(&settings, probe["serial"].as_str().unwrap());
             match probe["probeinterface"].get("error") {
                 Some(_) => refused(opened, &["has no stream"]),
-                None => assert_probe(&opened.unwrap().describe(), &probe["probeinterface"], name),
+                None => assert_probe(&opened.unwrap().described(), &probe["probeinterface"], name),
             }
         }
     }
@@ -142,7 +142,7 @@ fn samples_agree() {
         let recording = if path.exists() { Recording::open(&[&path], &described) } else { excerpt() }.unwrap();
         recording.check_sortable().unwrap();
         assert!(recording.warnings().is_empty(), "{:?}", recording.warnings());
-        let info = recording.describe();
+        let info = recording.described();
         assert_eq!([&info["samples"], &info["channels"]], [&expected["samples"], &expected["neural_channels"]]);
         let values: Vec<i16> = bytemuck::pod_collect_to_vec(&frames(&recording, 0, recording.info().samples));
         assert_eq!(expected["sum_all"], values.iter().map(|&value| i64::from(value)).sum::<i64>(), "{path:?}");

@@ -88,7 +88,7 @@ fn every_type_is_read_after_its_header() {
         (options.dtype, options.offset, options.uv_per_bit) = (dtype.parse().ok(), Some(3), Some(0.5));
         let recording = Recording::open(&[&path], &options).unwrap();
         assert_eq!(frames(&recording, 0, samples), bytes[3..]);
-        let info = recording.describe();
+        let info = recording.described();
         assert_eq!((&info["uv_per_bit"], &info["positions"]), (&json!([0.5, 0.5]), &json!(null)));
     }
 }

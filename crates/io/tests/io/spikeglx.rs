@@ -65,7 +65,7 @@ fn a_raw_file_that_is_passed_over_is_named() {
 fn shifts_that_catgt_corrected_are_not_corrected_again() {
     let aligned = with(&format!("{META}catGTCmdline0=<CatGT -ap -gblcar>")).unwrap();
     assert_eq!(aligned.info().sample_shifts, None);
-    assert_eq!(aligned.describe()["sample_shifts"][1], 1.0 / 13.0);
+    assert_eq!(aligned.described()["sample_shifts"][1], 1.0 / 13.0);
     assert!(with(&format!("{META}catGTCmdline0=<CatGT -ap -no_tshift>")).unwrap().info().sample_shifts.is_some());
 }
 
@@ -100,7 +100,7 @@ fn sizes_are_held_against_the_metadata() {
     let scratch = Scratch::new();
     let meta = scratch.put("run.ap.meta", META);
     let absent = open(&meta).unwrap();
-    assert_eq!(absent.describe()["samples"], 10);
+    assert_eq!(absent.described()["samples"], 10);
     refused(absent.check_sortable(), &["run.ap.bin", "missing"]);
     scratch.put("run.ap.bin", [0; 54]);
     assert!(open(&meta).unwrap().warnings()[0].contains("fileSizeBytes is 60"));

@@ -133,7 +133,13 @@ fn joined(a: Unit, b: Unit, lag: isize, layout: &Layout) -> Unit {
 /// Which units mostly fire with larger ones near them: they are what those units' templates leave behind.
 ///
 /// `samples` is the length of the traces that the ascending `trains` were found in.
-pub(crate) fn echoes(shapes: &[Shape], trains: &[Vec<u64>], samples: u64, run: &Run, probe: &Probe) -> Vec<bool> {
+pub(crate) fn echoes(
+    shapes: &[Shape],
+    trains: &[Vec<u64>],
+    samples: u64,
+    run: &Run,
+    probe: &Probe,
+) -> Result<Vec<bool>> {
     let (gap, energies): (i64, Vec<f32>) = (run.window.samples() as i64, shapes.iter().map(Shape::energy).collect());
     let is_echo = |unit: usize| {
         let near = |other: usize| {
@@ -142,11 +148,11 @@ pub(crate) fn echoes(shapes: &[Shape], trains: &[Vec<u64>], samples: u64, run: &
         };
         let beyond_chance = |other: usize| {
             let chance = (trains[unit].len() * trains[other].len()) as f64 * (2 * gap + 1) as f64 / samples as f64;
-            let seen = count_pairs(&trains[unit], &trains[other], -gap..=gap) as f64;
-            if seen > 3.0 * chance + 3.0 { seen - chance } else { 0.0 }
+            let seen = count_pairs(&trains[unit], &trains[other], -gap..=gap)? as f64;
+            Ok(if seen > 3.0 * chance + 3.0 { seen - chance } else { 0.0 })
         };
         let larger = (0..shapes.len()).filter(|&other| energies[other] > energies[unit] && near(other));
-        larger.map(beyond_chance).sum::<f64>() > 0.5 * trains[unit].len() as f64
+        Ok(larger.map(beyond_chance).sum::<Result<f64>>()? > 0.5 * trains[unit].len() as f64)
     };
     (0..shapes.len()).into_par_iter().map(is_echo).collect()
 }

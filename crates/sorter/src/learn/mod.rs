@@ -35,7 +35,7 @@ pub(crate) fn learn(prepared: &Prepared, sample: &[u64], driver: &mut Driver) ->
         driver.begin(if round == 0 { "detection" } else { "refining" })?;
         let observed = observe::observe(prepared, &Matcher::new(prepared, &shapes)?, sample, exploring, driver)?;
         driver.begin("clustering")?;
-        let echoes = merge::echoes(&shapes, &observed.trains, samples, run, probe);
+        let echoes = merge::echoes(&shapes, &observed.trains, samples, run, probe)?;
         let units = cluster(&observed, &shapes, &echoes, prepared)?;
         let centred = |units: Vec<Unit>| units.into_par_iter().map(|unit| unit.centred(settings.polarity, &layout));
         let units = centred(units).filter(|unit| f64::from(unit.count()) >= FEWEST_SPIKES).collect();

@@ -85,7 +85,7 @@ impl Clustering {
             probabilities: vec![0.0; len],
             core_distances: vec![f64::INFINITY; len],
             edges: Vec::new(),
-            options: *options,
+            options: options.clone(),
             condensed: Condensed::default(),
             chosen: Chosen::default(),
         }

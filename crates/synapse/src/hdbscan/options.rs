@@ -14,7 +14,7 @@ pub enum Selection {
 }
 
 /// The Euclidean options of scikit-learn's `HDBSCAN`, with its meanings and defaults.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct Options {
     /// The fewest points of a cluster: at least 2, and 5 by default.

@@ -18,6 +18,14 @@ pub enum Locator {
     PointSource,
 }
 
+/// How [`locate_spikes`] works.
+#[derive(Debug, Clone, PartialEq, Default)]
+#[non_exhaustive]
+pub struct LocateOptions {
+    /// The method. By default a point source.
+    pub locator: Locator,
+}
+
 /// Gauss-Newton steps of the point-source fit, from the centre of mass and [`START_UM`] above the probe.
 const STEPS: usize = 12;
 const START_UM: f32 = 20.0;
@@ -39,14 +47,14 @@ pub fn locate_spikes<F: Real>(
     features: &Buffer<F, 3>,
     spikes: &Spikes,
     near: &Neighbourhoods,
-    locator: Locator,
+    options: &LocateOptions,
 ) -> Result<Buffer<f32, 2>> {
     let (device, components) = (features.device(), features.shape()[1]);
     let capacity = spikes.check(device)?;
     near.check(device, near.channels())?;
     features.check("features", device, [capacity, components, near.width()])?;
     ensure!((1..=32).contains(&components), "localisation from {components} components: use 1 to 32");
-    let steps = if locator == Locator::PointSource { STEPS } else { 0 };
+    let steps = if options.locator == Locator::PointSource { STEPS } else { 0 };
     let mut places = Buffer::empty(device, [capacity, 4])?;
     match interop::queue(device) {
         None => host::locate(features, spikes, near, steps, places.as_host_mut()?)?,

@@ -10,11 +10,6 @@ const MIN_SPIKES: usize = 5 * BINS;
 /// The histogram is smoothed by a Gaussian of this many bins, cut at four times as many.
 const SIGMA: usize = 3;
 
-/// The size of the template's peak on its main channel, over that channel's noise level.
-pub fn snr(peak: f64, noise_level: f64) -> f64 {
-    peak.abs() / noise_level
-}
-
 /// The share of a unit's spikes that were too small to detect, at most 0.5 (Hill, Mehta and Kleinfeld, 2011).
 ///
 /// The histogram of amplitudes is taken to be symmetric: as much is missing below its lowest bin as lies above the last

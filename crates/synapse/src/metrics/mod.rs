@@ -19,18 +19,30 @@ mod correlogram;
 mod pairing;
 mod train;
 
-pub use amplitude::{amplitude_cutoff, snr};
+pub use amplitude::amplitude_cutoff;
 pub use compare::{Comparison, TrueUnit, compare};
 use spikecube_core::{Result, ensure};
 pub use train::{Drift, Train, Violations};
 
+/// What is known of a unit besides its spike times. The metrics of what is left out are NaN.
+#[derive(Debug, Clone, PartialEq, Default)]
+#[non_exhaustive]
+pub struct Measures<'a> {
+    /// The size of each spike.
+    pub amplitudes: Option<&'a [f32]>,
+    /// The depth of each spike.
+    pub depths_um: Option<&'a [f32]>,
+    /// The size of the template's peak on its main channel, over that channel's noise level.
+    pub snr: Option<f64>,
+}
+
 /// Every metric of one unit, at SpikeInterface's default settings.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct Quality {
     /// See [`Train::firing_rate`].
     pub firing_rate: f64,
-    /// See [`snr`].
+    /// See [`Measures::snr`].
     pub snr: f64,
     /// [`Train::isi_violations`] below 1.5 ms.
     pub isi: Violations,
@@ -60,19 +72,18 @@ impl Quality {
         "drift_mad",
     ];
 
-    /// From the amplitude and depth of each spike, and the peak and noise level on the unit's main channel.
-    ///
-    /// Fails unless there is one finite amplitude and depth for each spike.
-    pub fn of(train: &Train, amplitudes: &[f32], depths_um: &[f32], peak: f64, noise_level: f64) -> Result<Self> {
-        train.check_per_spike("amplitudes", amplitudes)?;
+    /// Fails if amplitudes or depths are given, and there is not one finite value for each spike.
+    pub fn of(train: &Train, measures: &Measures) -> Result<Self> {
+        let cutoff = |sizes| train.check_per_spike("amplitudes", sizes).and_then(|()| amplitude_cutoff(sizes));
+        let unknown = Drift { ptp: f64::NAN, std: f64::NAN, mad: f64::NAN };
         Ok(Self {
             firing_rate: train.firing_rate(),
-            snr: snr(peak, noise_level),
+            snr: measures.snr.unwrap_or(f64::NAN),
             isi: train.isi_violations(1.5)?,
             refractory: train.refractory_violations(1.0, 0.0)?,
             presence_ratio: train.presence_ratio(60.0)?,
-            amplitude_cutoff: amplitude_cutoff(amplitudes)?,
-            drift: train.drift(depths_um, 60.0, 100)?,
+            amplitude_cutoff: measures.amplitudes.map_or(Ok(f64::NAN), cutoff)?,
+            drift: measures.depths_um.map_or(Ok(unknown), |depths| train.drift(depths, 60.0, 100))?,
         })
     }
 

@@ -23,9 +23,9 @@ pub enum SplitTest {
     /// HDBSCAN on the device, all groups at once. Its noise joins the nearest cluster.
     Hdbscan,
     /// Dips in density along the lines between parcels, after ISO-SPLIT (Magland and Barnett, 2015), on the host.
+    #[default]
     Dip,
     /// HDBSCAN's clusters where dips confirm them, else dips alone.
-    #[default]
     Both,
 }
 

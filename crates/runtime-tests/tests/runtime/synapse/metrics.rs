@@ -5,7 +5,7 @@ use serde_json::Value;
 use spikecube_core::Device;
 use spikecube_model::Sorting;
 use spikecube_runtime_tests::{Outcome, Suite, assert_close, for_host, numbers, property};
-use spikecube_synapse::metrics::{Quality, Train, amplitude_cutoff, compare};
+use spikecube_synapse::metrics::{Measures, Quality, Train, amplitude_cutoff, compare};
 
 pub fn register(suite: &mut Suite) {
     for_host!(
@@ -39,7 +39,9 @@ fn quality_is_spikeinterfaces(_: &Device) -> Outcome {
         let times = times(&fixture["intervals"][unit], start);
         let train = Train::new(&times, start..start + samples, rate)?;
         let singles = |name: &str| numbers(&fixture[name][unit]).iter().map(|&v| v as f32).collect::<Vec<_>>();
-        for (name, value) in Quality::of(&train, &singles("amplitudes"), &singles("depths"), -90.0, 12.0)?.columns() {
+        let (amplitudes, depths, mut measures) = (singles("amplitudes"), singles("depths"), Measures::default());
+        (measures.amplitudes, measures.depths_um, measures.snr) = (Some(&amplitudes[..]), Some(&depths[..]), Some(7.5));
+        for (name, value) in Quality::of(&train, &measures)?.columns() {
             let expected = if name == "snr" { 7.5 } else { numbers(&fixture["columns"][name])[unit] };
             // The same few operations in f64, in another order.
             let close = (value - expected).abs() < 1e-12 || value.is_nan() && expected.is_nan();
@@ -129,7 +131,7 @@ fn pairing_is_the_best_of_all(_: &Device) -> Outcome {
 }
 
 fn little_data_is_undefined(_: &Device) -> Outcome {
-    for (name, value) in Quality::of(&Train::new(&[], 0..0, 3e4)?, &[], &[], 0.0, 0.0)?.columns() {
+    for (name, value) in Quality::of(&Train::new(&[], 0..0, 3e4)?, &Measures::default())?.columns() {
         assert!(if ["isi_violations_count", "rp_violations"].contains(&name) { value == 0.0 } else { value.is_nan() });
     }
     assert!(Train::new(&[5], 0..100, 3e4)?.presence_ratio(60.0)?.is_nan());

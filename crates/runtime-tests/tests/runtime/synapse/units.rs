@@ -67,9 +67,10 @@ fn follows_non_rigid_motion(_: &Device) -> Outcome {
         let errors: Vec<f64> = heard().map(|time| motion.at(time as f64, depth) - truth(time, depth)).collect();
         assert_close(&errors, &vec![errors.iter().sum::<f64>() / 110.0; 110], 1.5);
     }
-    assert!(why_untrackable(&probes::tetrode()).is_some_and(|why| why.contains("span 20 µm")));
-    assert!(why_untrackable(&probes::linear(16, 100.0)?).is_some_and(|why| why.contains("100 µm apart")));
-    assert_eq!(why_untrackable(&probes::neuropixels(64)?), None);
+    assert!(why_untrackable(&probes::tetrode())?.is_some_and(|why| why.contains("span 20 µm")));
+    assert!(why_untrackable(&probes::linear(16, 100.0)?)?.is_some_and(|why| why.contains("100 µm apart")));
+    assert_eq!(why_untrackable(&probes::neuropixels(64)?)?, None);
+    assert!(why_untrackable(&spikecube_model::Probe::with_shanks(vec![[0.0; 2], [0.0, 400.0]], vec![0, 1])?).is_err());
     Ok(())
 }
 
@@ -90,10 +91,11 @@ fn interpolates_a_smooth_field(_: &Device) -> Outcome {
 
 fn counts_pairs(_: &Device) -> Outcome {
     let train = || prop::collection::vec(0..60u64, 0..30).prop_map(|mut train| (train.sort_unstable(), train).1);
-    assert_eq!(without_duplicates(&[0, 2, 3, 5, 9], 2), [true, false, true, false, true]);
+    assert_eq!(without_duplicates(&[0, 2, 3, 5, 9], 2)?, [true, false, true, false, true]);
+    assert!(without_duplicates(&[100, 5], 10).is_err() && count_pairs(&[1], &[100, 5], 0..=9).is_err());
     property(64, (train(), train(), -9..9i64, -9..9i64), |(a, b, from, to)| {
         let all = a.iter().flat_map(|&x| b.iter().map(move |&y| y as i64 - x as i64));
-        assert_eq!(count_pairs(&a, &b, from..=to), all.filter(|gap| (from..=to).contains(gap)).count() as u64);
+        assert_eq!(count_pairs(&a, &b, from..=to)?, all.filter(|gap| (from..=to).contains(gap)).count() as u64);
         Ok(())
     })
 }

@@ -13,7 +13,7 @@ use spikecube_synapse::{
     average::WaveformSums,
     extract::{ExtractOptions, extract_snippets},
     features::{Basis, BasisFit},
-    locate::{Locator, locate_spikes},
+    locate::{LocateOptions, Locator, locate_spikes},
 };
 
 use super::scene::{Scene, probe, widened};
@@ -183,8 +183,10 @@ fn locates<F: Real>(device: &Device) -> Outcome {
     );
     // Positions are f32 near 1,000 µm, and each weight, over 100 µm, is rounded to `F`.
     let tolerance = 5e-4 + 100.0 * F::EPSILON;
-    assert_close(&download(&locate_spikes(&features, &spikes, &near, Locator::CentreOfMass)?)?, &centres, tolerance);
-    let fitted = download(&locate_spikes(&features, &spikes, &near, Locator::PointSource)?)?;
+    let mut by_mass = LocateOptions::default();
+    by_mass.locator = Locator::CentreOfMass;
+    assert_close(&download(&locate_spikes(&features, &spikes, &near, &by_mass)?)?, &centres, tolerance);
+    let fitted = download(&locate_spikes(&features, &spikes, &near, &LocateOptions::default())?)?;
     sources
         .iter()
         .zip(fitted.chunks(4))
