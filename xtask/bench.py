@@ -22,7 +22,11 @@ from typing import Any
 SECONDS = {"static": 600, "drift": 360}
 MEMORIES = ("host_bytes", "device_bytes")
 WELL_DETECTED = 0.8
-OPERATIONS = "peak_candidates|template_|snippets_sinc|svd_features|bandpass/|common_median|resample_poly"
+ROWS = (
+    *("peak_candidates", "template_sparse", "template_dense", "snippets_sinc", "svd_features"),
+    *("bandpass", "common_median", "resample_poly_1_12", "resample_poly_5_6"),
+)
+OPERATIONS = f"/({'|'.join(ROWS)})/"
 
 
 def output(*command: object, **env: str) -> str:
@@ -78,11 +82,14 @@ class Bench:
     def score(self, recording: Path, phy: Path) -> dict[str, Any]:
         return self.script("score.py", recording, phy)[0]
 
-    def criterion(self, device: str, pattern: str) -> None:
+    def measured(self, device: str, pattern: str) -> list[str]:
         # With the drivers' own caches off, a first call compiles everything.
         uncached = {"CUDA_CACHE_DISABLE": "1", "__GL_SHADER_DISK_CACHE": "0"}
         lines = output(self.operations, "--bench", pattern, SPIKECUBE_DEVICE=device, **uncached).splitlines()
-        print("", *(line for line in lines if re.search(r"^\||a copy moves|MiB", line)), sep="\n", flush=True)
+        return [line for line in lines if re.search(r"^\||a copy moves|MiB of", line)]
+
+    def criterion(self, device: str, pattern: str) -> None:
+        print("", *self.measured(device, pattern), sep="\n", flush=True)
 
 
 def speed(bench: Bench) -> None:
@@ -119,9 +126,10 @@ def memory(bench: Bench) -> None:
     def row(seconds: int) -> list[object]:
         flags = ("--channels", 384, "--seconds", seconds, "--rate-hz", 10, "--device", "cuda", "--work", bench.work)
         run = json_lines(output(bench.memory, *flags))[0]
-        return [seconds, run["spikes"], f"{run['s']:.1f}", *(f"{run[peak] / 2**30:.2f}" for peak in MEMORIES)]
+        memories = (f"{run[peak] / 2**30:.2f}" for peak in ("source_bytes", *MEMORIES))
+        return [seconds, run["units"], run["spikes"], f"{run['s']:.1f}", *memories]
 
-    header = ["recording, s", "spikes", "sort, s", "host GiB", "device GiB"]
+    header = ["recording, s", "units", "spikes", "sort, s", "the source's GiB", "host GiB, with it", "device GiB"]
     table("Memory, 384 channels, a budget of 4 GiB", header, map(row, (360, 3_600, 36_000)))
 
 
@@ -179,20 +187,31 @@ def peers(title: str, lines: Iterable[dict[str, Any]]) -> None:
 def operations(bench: Bench) -> None:
     for device in ("cuda", "wgpu"):
         bench.criterion(device, OPERATIONS)
+    # Operations share kernels, so each has a process of its own. The kernels are those of any other length.
+    first_calls = ([row, bench.measured("cuda", f"/{row}/384x60000")[-1].split(" | ")[2]] for row in ROWS)
+    table("The first call of a process, on cuda", ["operation", "ms"], first_calls)
     peers("PyTorch and CuPy", bench.script("peer_ops.py", "gpu")[1:])
     if bench.dspk:
         peers("dspk", json_lines(output(bench.dspk)))
-    bench.criterion("host", f"({OPERATIONS}).*384x60000")
-    peers("SciPy and NumPy, 384 x 60,000", json_lines(output(sys.executable, bench.scipy_peer, "--samples", 60_000)))
+
+
+def host(bench: Bench) -> None:
+    bench.criterion("host", OPERATIONS)
+    for channels, samples, repeats in (384, 1_800_000, 1), (384, 60_000, 5), (4, 1_800_000, 1):
+        flags = ("--channels", channels, "--samples", samples, "--repeats", repeats, "--only", "|".join(ROWS))
+        peers(f"SciPy and NumPy, {channels} x {samples}", json_lines(output(sys.executable, bench.scipy_peer, *flags)))
 
 
 def clustering(bench: Bench) -> None:
     bench.criterion("cuda", "hdbscan|knn")
     bench.criterion("host", "hdbscan_blobs_1x100000x10$")
-    peers("fast_hdbscan", bench.script("peer_ops.py", "fast_hdbscan"))
+    # The script's own warm-up may leave some of Numba's compiling to the first fit.
+    program = "import peer_ops; [peer_ops.cluster('fast_hdbscan') for _ in range(3)]"
+    path = f"import sys; sys.path.insert(0, sys.argv[1]); {program}"
+    peers("fast_hdbscan, three fits", json_lines(output(sys.executable, "-c", path, bench.yardstick)))
 
 
-PARTS = {part.__name__: part for part in (speed, memory, kilosort, accuracy, operations, clustering)}
+PARTS = {part.__name__: part for part in (speed, memory, kilosort, accuracy, operations, host, clustering)}
 
 
 def main() -> None:

@@ -15,7 +15,7 @@ pub struct Options {
     /// The yardstick's dspk_peer, built
     #[arg(long, value_name = "FILE")]
     dspk: Option<PathBuf>,
-    /// Some of speed, memory, kilosort, accuracy, operations and clustering [default: all]
+    /// Some of speed, memory, kilosort, accuracy, operations, host and clustering [default: all]
     parts: Vec<String>,
 }
 
