@@ -20,7 +20,7 @@ pub(super) fn project<F: Real>(
     let (traces, table) = (traces.as_host()?, table.as_host()?);
     let ((at, on), before, len) = (spikes.on_host()?, basis.window.before(), basis.window.samples());
     let mut turned = vec![[F::Sum::default(); LANES]; components.div_ceil(LANES) * len];
-    for (at, &weight) in basis.on_device.as_host()?.iter().enumerate() {
+    for (at, weight) in basis.components.iter().map(|&weight| F::Sum::of(weight)).enumerate() {
         turned[at / len / LANES * len + at % len][at / len % LANES] = weight;
     }
     let spikes = features.as_host_mut()?.par_chunks_mut(components * width).zip(at).zip(on);

@@ -7,6 +7,7 @@ mod kernel;
 pub use fit::BasisFit;
 use spikecube_core::{Buffer, Device, Real, Result, ensure, interop};
 
+use self::kernel::GROUP;
 use crate::{Neighbourhoods, Spikes, Window};
 
 /// Temporal components to project waveforms on. [`BasisFit`] learns them.
@@ -31,7 +32,8 @@ use crate::{Neighbourhoods, Spikes, Window};
 pub struct Basis<F: Real> {
     window: Window,
     components: Vec<f64>,
-    on_device: Buffer<F::Sum, 2>,
+    /// `[group, sample, component of the group]`, the last group filled with zeros.
+    on_device: Buffer<F::Sum, 3>,
 }
 
 impl<F: Real> Basis<F> {
@@ -43,12 +45,13 @@ impl<F: Real> Basis<F> {
             "{values} values are not 1 to {len} components of {len} samples"
         );
         ensure!(components.iter().all(|value| value.is_finite()), "the components must be finite numbers");
-        let rounded: Vec<_> = components.iter().map(|&value| F::Sum::of(value)).collect();
-        Ok(Self {
-            window,
-            components: components.to_vec(),
-            on_device: Buffer::from_slice(device, [values / len, len], &rounded)?,
-        })
+        let shape = [(values / len).div_ceil(GROUP), len, GROUP];
+        let mut grouped = vec![F::Sum::of(0.0); shape.iter().product()];
+        for (at, &value) in components.iter().enumerate() {
+            let (component, sample) = (at / len, at % len);
+            grouped[(component / GROUP * len + sample) * GROUP + component % GROUP] = F::Sum::of(value);
+        }
+        Ok(Self { window, components: components.to_vec(), on_device: Buffer::from_slice(device, shape, &grouped)? })
     }
 
     /// The window that the components span.
@@ -72,8 +75,8 @@ impl<F: Real> Basis<F> {
 
     /// `table` is `[channel, neighbour]`, and holds only channels of the traces and padding.
     fn project(&self, traces: &Buffer<F, 2>, spikes: &Spikes, table: &Buffer<u32, 2>) -> Result<Buffer<F, 3>> {
-        let (device, [components, len]) = (traces.device(), self.on_device.shape());
-        self.on_device.check("basis", device, [components, len])?;
+        let (device, components) = (traces.device(), self.components.len() / self.window.samples());
+        self.on_device.check("basis", device, self.on_device.shape())?;
         let shape = [spikes.check(device)?, components, table.shape()[1]];
         if traces.is_empty() {
             return Buffer::zeros(device, shape);

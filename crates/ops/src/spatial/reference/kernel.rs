@@ -16,6 +16,9 @@ use crate::order::kernel::{from_key, is_nan, keyed, to_key};
 const UNITS: usize = 256;
 /// The most votes that a unit keeps in registers.
 const SLOTS: usize = 64;
+/// The votes that a unit takes where there are units enough. Twice as many are a little faster on CUDA, but take twice
+/// as long to compile, and are slower on wgpu.
+const SHARE: usize = 32;
 /// Up to this many votes are sorted outright.
 const FEW: usize = 8;
 /// Added to a count of votes by a unit that holds a NaN. It is more than any group has.
@@ -233,10 +236,19 @@ fn subtract_reference<F: Float, S: Float, K: Int>(
     };
 
     if time < samples {
+        // Four at a time, since on wgpu a load from `members` waits for every store before it.
         #[unroll(unroll)]
-        for slot in 0..comptime![layout.filled] {
-            let value = from_key::<S, K>(keys[slot]) - reference;
-            traces[members[start + part + slot * parts] as usize * samples + time] = F::cast_from(value);
+        for four in 0..comptime![layout.filled / 4] {
+            let mut channels = Array::<u32>::new(4usize);
+            #[unroll]
+            for at in 0..4usize {
+                channels[at] = members[start + part + (4 * four + at) * parts];
+            }
+            #[unroll]
+            for at in 0..4usize {
+                let value = from_key::<S, K>(keys[4 * four + at]) - reference;
+                traces[channels[at] as usize * samples + time] = F::cast_from(value);
+            }
         }
         #[unroll(unroll)]
         for slot in comptime![layout.filled]..slots {
@@ -256,7 +268,7 @@ fn subtract_reference<F: Float, S: Float, K: Int>(
 pub(super) fn subtract<F: Real>(queue: &Queue, batch: &Batch, centre: Centre, traces: &mut Buffer<F, 2>) -> Result<()> {
     let (groups, samples) = (batch.bounds.shape()[0], traces.shape()[1]);
     let units = queue.limits().cube_units.min(UNITS);
-    let parts = batch.most_voters.div_ceil(SLOTS).next_power_of_two().min(units);
+    let parts = batch.most_voters.div_ceil(SHARE).next_power_of_two().min(units);
     let (slots, filled) = (batch.most_voters.div_ceil(parts).next_multiple_of(4), batch.fewest_voters / parts / 4 * 4);
     let layout = Layout { lanes: units / parts, parts, slots, filled };
     let grid = queue.tiles(groups * samples.div_ceil(layout.lanes), units);
