@@ -9,6 +9,9 @@ use std::{
 use criterion::{Criterion, SamplingMode, Throughput};
 use spikecube_core::{Buffer, Device, DeviceSpec, Real, Result};
 
+/// A GPU that has been idle, as it is while a kernel compiles, takes about this long to reach its full clock rate.
+const RAMP: Duration = Duration::from_millis(500);
+
 /// One line of the closing table.
 struct Row {
     name: String,
@@ -28,6 +31,14 @@ fn timed(device: &Device, call: impl FnOnce() -> Result<()>) -> Duration {
     let start = Instant::now();
     call().and_then(|()| device.sync()).expect("the call succeeds");
     start.elapsed()
+}
+
+/// Repeats `call` for [`RAMP`] on a GPU.
+fn ramp_up(device: &Device, mut call: impl FnMut() -> Duration) {
+    let start = Instant::now();
+    while device.limits().cpu_cores.is_none() && start.elapsed() < RAMP {
+        call();
+    }
 }
 
 impl Bench {
@@ -78,7 +89,7 @@ impl Bench {
         bytes: usize,
         prepare: impl FnOnce(&Device) -> Result<(Make, Call)>,
     ) {
-        let (device, mut times) = (&self.device, Vec::new());
+        let (device, mut first, mut times) = (&self.device, None, Vec::new());
         let mut call = LazyCell::new(|| {
             let (mut make, mut call) = prepare(device).expect("the inputs fit the device");
             move || {
@@ -90,6 +101,10 @@ impl Bench {
         let mut group = self.criterion.benchmark_group(device.spec().map_or("device", DeviceSpec::backend));
         group.sampling_mode(SamplingMode::Flat).throughput(Throughput::Bytes(bytes as u64));
         group.bench_function(name, |bencher| {
+            if first.is_none() {
+                first = Some((*call)());
+                ramp_up(device, &mut *call);
+            }
             bencher.iter_custom(|calls| {
                 let from = times.len();
                 times.extend((0..calls).map(|_| (*call)()));
@@ -97,7 +112,7 @@ impl Bench {
             });
         });
         group.finish();
-        if let Some(&first) = times.first() {
+        if let Some(first) = first {
             times.sort();
             self.rows.push(Row { name: name.to_owned(), bytes, first, median: times[times.len() / 2] });
         }
@@ -121,7 +136,10 @@ impl Bench {
         let most = if self.device.limits().cpu_cores.is_some() { 1 << 28 } else { 1 << 30 };
         let bytes = self.device.limits().buffer_bytes.min(most) as usize / 32 * 32;
         let source = Self::noise::<f32, 1>(&self.device, [bytes / 4])?;
-        let mut times: Vec<_> = (0..11).map(|_| timed(&self.device, || source.try_clone().map(drop))).collect();
+        let copy = || timed(&self.device, || source.try_clone().map(drop));
+        copy();
+        ramp_up(&self.device, copy);
+        let mut times: Vec<_> = (0..11).map(|_| copy()).collect();
         times.sort();
         Ok(2.0 * bytes as f64 / times[5].as_secs_f64())
     }

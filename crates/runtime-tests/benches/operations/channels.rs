@@ -39,14 +39,14 @@ fn across_channels(rows: &mut Rows) {
     let columns: Vec<_> = (0..channels).map(|index| Column::new(index, 0.0, 0.195)).collect();
     let frames = |traces: &Traces| Buffer::<i16, 2>::zeros(traces.device(), [traces.shape()[1], channels + 1]);
     let ingest = |device: &Device| Ingest::<f32>::new(device, channels + 1, &columns);
-    rows.measure_on("ingest", 1.5, ingest, frames, |it, frames| it.apply(frames));
+    rows.measure_on("ingest", 1.5, ingest, frames, |it, frames, _| it.apply(frames));
 
     // Traces that were referenced before have a median of zero, which is found at once: each call gets a fresh copy.
     let groups = vec![0; channels];
     let median = |device: &Device| CommonReference::median(device, &groups, &[]);
-    rows.measure_on("common_median", 2.0, median, Traces::try_clone, CommonReference::apply);
+    rows.measure_on("common_median", 2.0, median, Traces::try_clone, |it, traces, _| it.apply(traces));
     let average = |device: &Device| CommonReference::average(device, &groups, &[]);
-    rows.measure_on("common_average", 2.0, average, Traces::try_clone, CommonReference::apply);
+    rows.measure_on("common_average", 2.0, average, Traces::try_clone, |it, traces, _| it.apply(traces));
 
     let band = |row: usize| (row.saturating_sub(20)..channels.min(row + 20)).map(|input| (input, 0.1)).collect();
     let band: Vec<Row> = (0..channels).map(band).collect();

@@ -8,7 +8,7 @@ use spikecube_ops::{
 };
 use spikecube_runtime_tests::{Bench, noise};
 
-use crate::rows::Rows;
+use crate::rows::{Rows, Traces};
 
 const RATE: f64 = 30_000.0;
 const TEMPLATE: usize = 61;
@@ -49,7 +49,7 @@ fn rates(rows: &mut Rows) {
     rows.measure("decimate_12", 13.0 / 12.0, |device| Decimator::iir(device, 12), |it, traces, _| it.apply(traces));
 }
 
-/// The peer's events: 100 a second, of which some overlap, and 1,000 a second, in long chains. They change the traces.
+/// The peer's events: 100 a second, of which some overlap, and 1,000 a second, in long chains.
 fn templates(rows: &mut Rows) {
     let sparse = (0..6000u64).map(|k| 100 + k * 299 + k * k * 7919 % 293).collect();
     let dense = (0..60_000u64).map(|k| 100 + (k * k * 7919 + k * 104_729) % 1_799_801).collect();
@@ -60,7 +60,7 @@ fn templates(rows: &mut Rows) {
         let moved = (2.0 * (events.len() * TEMPLATE) as f64 / samples as f64).min(2.0);
         let template = noise(2, channels * TEMPLATE);
         let prepare = |device: &Device| TemplateFilter::new(device, [channels, TEMPLATE], &template, 20);
-        rows.measure(name, moved, prepare, |it, traces, part| {
+        rows.measure_on(name, moved, prepare, Traces::try_clone, |it, traces, part| {
             let (from, len) = (part * traces.shape()[1], traces.shape()[1]);
             let own: Vec<_> = events.iter().filter_map(|at| at.checked_sub(from)).filter(|&at| at < len).collect();
             it.apply(traces, &own)

@@ -58,13 +58,15 @@ impl Rows<'_> {
         moved: f64,
         prepare: impl FnOnce(&Device) -> Result<T>,
         input: impl Fn(&Traces) -> Result<Input>,
-        apply: impl Fn(&T, &mut Input) -> Result<Output>,
+        apply: impl Fn(&T, &mut Input, usize) -> Result<Output>,
     ) {
         let ((name, bytes), shape, traces) = (self.label(name, moved), self.shape, &mut self.traces);
         self.bench.measure_on(&name, bytes, |device| {
             let made = traces.take().map_or_else(|| parts(device, shape), Ok)?;
             let (traces, it) = (traces.insert(made), prepare(device)?);
-            let call = move |inputs: &mut Vec<Input>| inputs.iter_mut().try_for_each(|part| apply(&it, part).map(drop));
+            let call = move |inputs: &mut Vec<Input>| {
+                inputs.iter_mut().zip(0..).try_for_each(|(part, index)| apply(&it, part, index).map(drop))
+            };
             Ok((move || traces.iter().map(&input).collect(), call))
         });
     }
