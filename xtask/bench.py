@@ -126,10 +126,10 @@ def memory(bench: Bench) -> None:
     def row(seconds: int) -> list[object]:
         flags = ("--channels", 384, "--seconds", seconds, "--rate-hz", 10, "--device", "cuda", "--work", bench.work)
         run = json_lines(output(bench.memory, *flags))[0]
-        memories = (f"{run[peak] / 2**30:.2f}" for peak in ("source_bytes", *MEMORIES))
+        memories = (f"{run[peak] / 2**30:.2f}" for peak in MEMORIES)
         return [seconds, run["units"], run["spikes"], f"{run['s']:.1f}", *memories]
 
-    header = ["recording, s", "units", "spikes", "sort, s", "the source's GiB", "host GiB, with it", "device GiB"]
+    header = ["recording, s", "units", "spikes", "sort, s", "host GiB", "device GiB"]
     table("Memory, 384 channels, a budget of 4 GiB", header, map(row, (360, 3_600, 36_000)))
 
 

@@ -2,13 +2,13 @@
 //!
 //! `cargo bench -p spikecube-sorter --bench memory --features cuda -- --channels 384 --seconds 36000`
 
-use std::{error::Error, fs, path::PathBuf, time::Instant};
+use std::{array::from_fn, error::Error, f64::consts::SQRT_2, fs, path::PathBuf, time::Instant};
 
 use clap::Parser;
 use serde_json::json;
 use spikecube_core::{Device, DeviceSpec};
 use spikecube_model::{Source, SourceInfo};
-use spikecube_simulate::{Simulation, probes};
+use spikecube_simulate::{Simulation, Unit, probes};
 use spikecube_sorter::{Options, Output, sort_to_folder};
 
 #[derive(Parser)]
@@ -32,48 +32,72 @@ struct Arguments {
     bench: bool,
 }
 
-/// A loop of spikes on a loop of noise. It is as quick to read as a file, and with loops of these lengths no frame
-/// comes again for 30 days.
-struct Loops {
+/// A simulation's spike trains with plain waveforms, on two loops of its noise: as quick to read as a file.
+///
+/// Whatever came again exactly, be it a peak of one loop of noise or a collision of two spikes, would become a unit.
+struct Quick {
     info: SourceInfo,
-    spikes: Vec<i16>,
-    noise: Vec<i16>,
+    simulation: Simulation,
+    loops: [Vec<i16>; 2],
+    /// Each unit's first channel, and its waveform from there.
+    waveforms: Vec<(usize, [[i16; WIDTH]; LENGTH])>,
 }
 
-impl Loops {
-    const FRAMES: [u64; 2] = [600_011, 150_001];
+/// Coprime, so that the noise repeats only after 33 hours.
+const LOOP_FRAMES: [u64; 2] = [60_013, 60_017];
+/// The channels and samples of a waveform.
+const WIDTH: usize = 12;
+const LENGTH: usize = 48;
 
-    fn new(arguments: &Arguments) -> spikecube_model::Result<Self> {
-        let mut options = spikecube_simulate::Options::new(probes::neuropixels(arguments.channels)?, 21.0);
-        options.population.rate_hz = arguments.rate_hz..=arguments.rate_hz;
-        let whole = Simulation::new(&options)?;
+impl Quick {
+    fn new(&Arguments { channels, seconds, rate_hz, .. }: &Arguments) -> spikecube_model::Result<Self> {
+        let mut options = spikecube_simulate::Options::new(probes::neuropixels(channels)?, seconds.max(5.0));
+        options.population.rate_hz = rate_hz..=rate_hz;
+        let simulation = Simulation::new(&options)?;
         options.population.count = 0;
-        let background = Simulation::new(&options)?;
-        let frames = |source: &Simulation, first: u64, frames: u64| {
-            let mut values = vec![0i16; frames as usize * arguments.channels];
-            source.read(first, bytemuck::cast_slice_mut(&mut values)).map(|()| values)
-        };
-        let mut spikes = frames(&whole, 0, Self::FRAMES[0])?;
-        for (piece, first) in spikes.chunks_mut(30_000 * arguments.channels).zip((0..).step_by(30_000)) {
-            piece.iter_mut().zip(frames(&background, first, 30_000)?).for_each(|(value, noise)| *value -= noise);
+        let (noise, mut loops) =
+            (Simulation::new(&options)?, LOOP_FRAMES.map(|len| vec![0i16; len as usize * channels]));
+        for (values, first) in loops.iter_mut().zip([0, LOOP_FRAMES[0]]) {
+            noise.read(first, bytemuck::cast_slice_mut(values))?;
         }
-        let mut info = whole.info().clone();
-        info.samples = (arguments.seconds * info.sample_rate) as u64;
-        Ok(Self { info, spikes, noise: frames(&background, 0, Self::FRAMES[1])? })
+        let level = SQRT_2 * options.noise_uv / options.uv_per_bit;
+        let waveform = |unit: &Unit| {
+            let (first, [x, y, height]) = (unit.channel.saturating_sub(WIDTH / 2), unit.position);
+            let gain = |site: &[f64; 2]| 1.0 / (1.0 + ((site[0] - x).hypot(site[1] - y) / height).powi(2));
+            let peak = unit.snr * level / gain(&options.probe.positions()[unit.channel]);
+            let value = |sample: usize, at: usize| {
+                let squared = ((sample as f64 - LENGTH as f64 / 2.0) / (2.0 + height / 10.0)).powi(2);
+                let size = peak * options.probe.positions().get(first + at).map_or(0.0, gain);
+                (size * (squared - 1.0) * (-squared / 2.0).exp()).round() as i16
+            };
+            (first, from_fn(|sample| from_fn(|at| value(sample, at))))
+        };
+        let waveforms = simulation.truth().units().iter().map(waveform).collect();
+        Ok(Self { info: simulation.info().clone(), simulation, loops, waveforms })
     }
 }
 
-impl Source for Loops {
+impl Source for Quick {
     fn info(&self) -> &SourceInfo {
         &self.info
     }
 
     fn read(&self, first: u64, out: &mut [u8]) -> spikecube_model::Result<()> {
-        let channels = self.info.stored_channels;
-        for (bytes, frame) in out.chunks_exact_mut(2 * channels).zip(first..) {
-            let [spikes, noise] = Self::FRAMES.map(|frames| (frame % frames) as usize * channels);
-            let sums = self.spikes[spikes..].iter().zip(&self.noise[noise..]).map(|(a, b)| a.wrapping_add(*b));
-            bytes.as_chunks_mut().0.iter_mut().zip(sums).for_each(|(to, sum)| *to = sum.to_le_bytes());
+        let (channels, values) = (self.info.stored_channels, out.as_chunks_mut::<2>().0);
+        let end = first + (values.len() / channels) as u64;
+        for (row, frame) in values.chunks_exact_mut(channels).zip(first..) {
+            let [a, b] = [0, 1].map(|at| &self.loops[at][(frame % LOOP_FRAMES[at]) as usize * channels..]);
+            row.iter_mut().zip(a).zip(b).for_each(|((to, a), b)| *to = a.wrapping_add(*b).to_le_bytes());
+        }
+        let spikes = self.simulation.truth().sorting(first.saturating_sub(LENGTH as u64)..end);
+        for (&start, &unit) in spikes.times().iter().zip(spikes.units()) {
+            let (channel, waveform) = &self.waveforms[unit as usize];
+            for (frame, changes) in (start..end).zip(waveform).filter(|(frame, _)| *frame >= first) {
+                let row = &mut values[(frame - first) as usize * channels..][*channel..channels];
+                row.iter_mut()
+                    .zip(changes)
+                    .for_each(|(to, change)| *to = (i16::from_le_bytes(*to) + change).to_le_bytes());
+            }
         }
         Ok(())
     }
@@ -87,7 +111,7 @@ fn high_water_bytes() -> Option<u64> {
 
 fn main() -> Result<(), Box<dyn Error>> {
     let arguments = Arguments::parse();
-    let source = Loops::new(&arguments)?;
+    let source = Quick::new(&arguments)?;
     let (device, folder) = (Device::open(arguments.device)?, tempfile::tempdir_in(&arguments.work)?);
     let mut options = Options::default();
     options.memory_budget = Some(arguments.budget_mib << 20);
@@ -99,7 +123,6 @@ fn main() -> Result<(), Box<dyn Error>> {
         "spikes": sorted.sorting.times().len(),
         "units": sorted.units.len(),
         "host_bytes": high_water_bytes().unwrap_or(sorted.peak_host_bytes),
-        "source_bytes": 2 * (source.spikes.len() + source.noise.len()),
         "device_bytes": sorted.peak_device_bytes,
         "stages": sorted.seconds,
     });
