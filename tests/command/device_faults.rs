@@ -24,7 +24,7 @@ fn build_driver(lab: &Lab) {
 /// comes. That run has picked up from all the others, and must give the bytes of one that met no fault.
 fn fail_at(lab: &Lab, fault: &str, moments: impl Iterator<Item = u32>) -> Vec<Ended> {
     build_driver(lab);
-    let (arguments, mut failed) = (Signal::new(&tetrode(1.0)).save(lab), Vec::new());
+    let (arguments, mut failed) = (Signal::new(&tetrode(1.0)).save_wide(lab), Vec::new());
     let sort = |fault: &str, out: &str| {
         let (mut command, driver) = (lab.sorting(&arguments, out), lab.path("driver.json"));
         // Loaders before 1.3.207 know only the second name.

@@ -8,8 +8,11 @@ use crate::{
     signal::{RATE, Signal, save_probe, tetrode, units_at},
 };
 
-pub const CASES: &[Case] =
-    cases![neither_threads_nor_budget_change_a_byte, the_least_budget_is_named_and_kept_at_any_length,];
+pub const CASES: &[Case] = cases![
+    neither_threads_nor_budget_change_a_byte,
+    the_least_budget_is_named_and_kept_at_any_length,
+    large_chunks_keep_to_the_budget
+];
 
 pub const HOST_CASES: &[Case] = cases![sizes_past_the_limits_are_refused_at_once, sizes_at_the_limits_are_taken];
 
@@ -58,6 +61,20 @@ fn the_least_budget_is_named_and_kept_at_any_length(lab: &Lab) {
         let [short, _, long] = sorted.each_ref().map(held);
         // The longest file has 49 MiB. The slack is for the allocator and the buffers of files.
         assert!(short > 0 && long < short + 150 * sorted[2].times().len() as u64 + (16 << 20), "{short} to {long}");
+    }
+}
+
+fn large_chunks_keep_to_the_budget(lab: &Lab) {
+    let signal = Signal::new(&tetrode(8.0));
+    let narrow = lab.sort(&signal.save(lab), "narrow");
+    let arguments = signal.save_wide(lab);
+    let least = least_budget(lab, &arguments);
+    // With more, some chunks stay on the device.
+    for budget in [least, least + 24, 2 * least] {
+        let sorted = lab.sort(&format!("{arguments} --memory-budget {budget}MiB"), &format!("out{budget}"));
+        assert_eq!(sorted.times(), narrow.times());
+        let used = sorted.summary["peak_memory"]["device_bytes"].as_u64().unwrap_or(0);
+        assert!(used <= budget << 20, "{used} bytes under a budget of {budget} MiB");
     }
 }
 

@@ -58,6 +58,18 @@ impl Signal {
         self.save_as(lab, |value| value)
     }
 
+    /// As [`Signal::save`], among so many unused columns that a chunk takes wgpu's way for large uploads.
+    pub fn save_wide(&self, lab: &Lab) -> String {
+        const COLUMNS: usize = 160;
+        let (channels, rate) = (self.probe.channels(), self.truth.sample_rate());
+        let frames = self.values.chunks(channels).flat_map(|frame| frame.iter().chain(&[0; COLUMNS][channels..]));
+        lab.put("data.bin", bytemuck::cast_slice(&frames.copied().collect::<Vec<_>>()));
+        let sites = self.probe.positions().iter().enumerate().map(|(channel, site)| format!("{channel}: {site:?}, "));
+        let (used, sites) = (Vec::from_iter(0..channels), sites.collect::<String>());
+        lab.put("probe.prb", format!("channel_groups = {{0: {{'channels': {used:?}, 'geometry': {{{sites}}}}}}}"));
+        format!("data.bin --probe probe.prb --channels {COLUMNS} --sample-rate {rate}")
+    }
+
     /// As [`Signal::save`], with each value converted.
     pub fn save_as<T: bytemuck::Pod>(&self, lab: &Lab, convert: impl Fn(i16) -> T) -> String {
         lab.put("data.bin", bytemuck::cast_slice(&self.values.iter().copied().map(convert).collect::<Vec<_>>()));
