@@ -47,7 +47,8 @@ fn fail_at(lab: &Lab, fault: &str, moments: impl Iterator<Item = u32>) -> Vec<En
 
 fn a_lost_device_is_named_and_spoils_nothing(lab: &Lab) {
     // Calibration makes about 90 submissions, and what follows about 30: the threads' timing decides the exact counts.
-    let failed = fail_at(lab, "lost", [0, 30].into_iter().chain((60..).step_by(6)));
+    // Every later one is tried, since an upload meets a loss in a way of its own.
+    let failed = fail_at(lab, "lost", [0, 30, 60].into_iter().chain(80..));
     failed.iter().for_each(|ended| _ = ended.expect(1, &["wgpu:0", "is lost", "another device"]));
     let last_stages: Vec<_> = failed.iter().filter_map(|ended| Some(stages(&ended.stderr).last()?.1)).collect();
     let after_a_checkpoint = last_stages.iter().any(|stage| ["detection", "refining", "matching"].contains(stage));

@@ -8,7 +8,7 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use cubecl::{device::WgpuDevice, prelude::Client, server::Handle};
+use cubecl::{device::WgpuDevice, future::block_on, prelude::Client, server::Handle};
 use cubecl_wgpu::{AutoCompiler, AutoGraphicsApi, RuntimeOptions, WgpuInitError, WgpuServer, wgpu};
 
 /// The size of each mapped buffer. A smaller upload is left to CubeCL.
@@ -48,6 +48,11 @@ impl Ferry {
 
     /// Queues the upload of `bytes`, a multiple of 4, into new memory.
     pub(crate) fn upload(self: &Arc<Self>, client: &Client, bytes: &[u8]) -> Result<Handle, Box<dyn Error>> {
+        // On a lost device wgpu says only that a buffer is invalid. CubeCL has the cause.
+        self.carry(client, bytes).map_err(|symptom| block_on(client.sync()).err().map_or(symptom, Into::into))
+    }
+
+    fn carry(self: &Arc<Self>, client: &Client, bytes: &[u8]) -> Result<Handle, Box<dyn Error>> {
         let handle = client.empty(bytes.len());
         // While this is held, CubeCL does not move the memory.
         let held = client.get_resource::<WgpuServer<AutoCompiler>>(handle.clone())?;
@@ -74,11 +79,13 @@ impl Ferry {
         (self.fleet().made * LOAD_BYTES) as u64
     }
 
-    /// Frees the mapped buffers that are not in use.
-    pub(super) fn release(&self) {
+    /// Waits for the mapped buffers that are under way, and frees them all.
+    pub(super) fn release(&self) -> Result<(), wgpu::PollError> {
+        self.device.poll(wgpu::PollType::wait_indefinitely())?;
         let mut fleet = self.fleet();
         let idle = std::mem::take(&mut fleet.idle);
         fleet.made -= idle.len();
+        Ok(())
     }
 
     fn fleet(&self) -> MutexGuard<'_, Fleet> {

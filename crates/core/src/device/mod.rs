@@ -183,9 +183,10 @@ impl Device {
     /// Gives back the memory that is kept for reuse. Fails if the device did.
     pub fn release_memory(&self) -> Result<()> {
         self.pool.clear();
+        let Some(queue) = &self.queue else { return Ok(()) };
         #[cfg(feature = "wgpu")]
-        self.ferry.iter().for_each(|ferry| ferry.release());
-        self.queue.as_ref().map_or(Ok(()), |queue| queue.wait(self, Client::memory_cleanup))
+        self.ferry.iter().try_for_each(|ferry| queue.wait(self, |_| ferry.release()))?;
+        queue.wait(self, Client::memory_cleanup)
     }
 }
 
