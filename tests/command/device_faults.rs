@@ -51,8 +51,7 @@ fn a_lost_device_is_named_and_spoils_nothing(lab: &Lab) {
     let failed = fail_at(lab, "lost", [0, 30, 60].into_iter().chain(80..));
     failed.iter().for_each(|ended| _ = ended.expect(1, &["wgpu:0", "is lost", "another device"]));
     let last_stages: Vec<_> = failed.iter().filter_map(|ended| Some(stages(&ended.stderr).last()?.1)).collect();
-    let after_a_checkpoint = last_stages.iter().any(|stage| ["detection", "refining", "matching"].contains(stage));
-    assert!(last_stages.contains(&"calibration") && after_a_checkpoint, "{last_stages:?}");
+    assert!(last_stages.contains(&"calibration") && last_stages.contains(&"refining"), "{last_stages:?}");
 }
 
 fn taken_memory_is_named_and_spoils_nothing(lab: &Lab) {

@@ -131,7 +131,10 @@ fn pairing_is_the_best_of_all(_: &Device) -> Outcome {
 }
 
 fn little_data_is_undefined(_: &Device) -> Outcome {
-    for (name, value) in Quality::of(&Train::new(&[], 0..0, 3e4)?, &Measures::default())?.columns() {
+    let (train, mut empty) = (Train::new(&[], 0..0, 3e4)?, Measures::default());
+    (empty.amplitudes, empty.depths_um) = (Some(&[][..]), Some(&[][..]));
+    let (of_empty, of_absent) = (Quality::of(&train, &empty)?, Quality::of(&train, &Measures::default())?);
+    for (name, value) in [of_empty.columns(), of_absent.columns()].concat() {
         assert!(if ["isi_violations_count", "rp_violations"].contains(&name) { value == 0.0 } else { value.is_nan() });
     }
     assert!(Train::new(&[5], 0..100, 3e4)?.presence_ratio(60.0)?.is_nan());
