@@ -9,7 +9,7 @@ use std::{
 use criterion::{Criterion, SamplingMode, Throughput};
 use spikecube_core::{Buffer, Device, DeviceSpec, Real, Result};
 
-/// A GPU that has been idle, as it is while a kernel compiles, takes about this long to reach its full clock rate.
+/// The calls before the timed ones last this long. On wgpu, the first few after a pause can take four times as long.
 const RAMP: Duration = Duration::from_millis(500);
 
 /// One line of the closing table.

@@ -62,7 +62,7 @@ struct Layout {
     lanes: usize,
     parts: usize,
     slots: usize,
-    /// The slots that hold a vote in every unit. Testing only the others halves the time to compile.
+    /// The slots that hold a vote in every unit. Only the others are tested, which is quicker to compile.
     filled: usize,
 }
 
@@ -236,7 +236,7 @@ fn subtract_reference<F: Float, S: Float, K: Int>(
     };
 
     if time < samples {
-        // Four at a time, since on wgpu a load from `members` waits for every store before it.
+        // Four at a time, since on wgpu buffers may alias, and so no load from `members` can move ahead of a store.
         #[unroll(unroll)]
         for four in 0..comptime![layout.filled / 4] {
             let mut channels = Array::<u32>::new(4usize);
