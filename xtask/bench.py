@@ -23,8 +23,15 @@ SECONDS = {"static": 600, "drift": 360}
 MEMORIES = ("host_bytes", "device_bytes")
 WELL_DETECTED = 0.8
 ROWS = (
-    *("peak_candidates", "template_sparse", "template_dense", "snippets_sinc", "svd_features"),
-    *("bandpass", "common_median", "resample_poly_1_12", "resample_poly_5_6"),
+    "peak_candidates",
+    "template_sparse",
+    "template_dense",
+    "snippets_sinc",
+    "svd_features",
+    "bandpass",
+    "common_median",
+    "resample_poly_1_12",
+    "resample_poly_5_6",
 )
 OPERATIONS = f"/({'|'.join(ROWS)})/"
 

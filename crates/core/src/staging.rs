@@ -11,8 +11,6 @@ use crate::{
     Buffer, Device, Element, Result,
     buffer::{Storage, checked_bytes, padded},
 };
-#[cfg(feature = "wgpu")]
-use crate::{device::ferry, interop::Queue};
 
 /// Host memory to be filled and then uploaded: pinned and reused, where the device can read such memory directly.
 ///
@@ -32,18 +30,17 @@ pub struct Staging<T: Element, const R: usize> {
 }
 
 enum Memory {
-    Host(Vec<u64>),
+    /// From the device's pool: the host's buffer itself, or what the ferry uploads.
+    Pooled(Vec<u64>),
     ForClient(Client, Bytes),
-    #[cfg(feature = "wgpu")]
-    ForFerry(Queue, std::sync::Arc<ferry::Ferry>, Vec<u64>),
 }
 
 impl Memory {
     fn new(device: &Device, bytes: usize) -> Result<Self> {
-        let Some(queue) = &device.queue else { return Ok(Self::Host(device.pool.take(bytes)?)) };
+        let Some(queue) = &device.queue else { return Ok(Self::Pooled(device.pool.take(bytes)?)) };
         #[cfg(feature = "wgpu")]
-        if let Some(ferry) = device.ferry.clone().filter(|_| bytes >= ferry::LOAD_BYTES) {
-            return Ok(Self::ForFerry(queue.clone(), ferry, device.pool.take(padded(bytes))?));
+        if device.ferry.is_some() && bytes >= crate::device::ferry::LOAD_BYTES {
+            return Ok(Self::Pooled(device.pool.take(padded(bytes))?));
         }
         let bytes = queue.wait(device, |client| Ok::<_, Infallible>(pinned(client, padded(bytes))))?;
         Ok(Self::ForClient(queue.client().clone(), bytes))
@@ -65,10 +62,8 @@ impl<T: Element, const R: usize> Staging<T, R> {
     /// The elements, row-major.
     pub fn as_mut_slice(&mut self) -> &mut [T] {
         let bytes: &mut [u8] = match &mut self.memory {
-            Memory::Host(words) => bytemuck::cast_slice_mut(words),
+            Memory::Pooled(words) => bytemuck::cast_slice_mut(words),
             Memory::ForClient(_, bytes) => bytes,
-            #[cfg(feature = "wgpu")]
-            Memory::ForFerry(.., words) => bytemuck::cast_slice_mut(words),
         };
         bytemuck::cast_slice_mut(&mut bytes[..self.shape.iter().product::<usize>() * size_of::<T>()])
     }
@@ -76,16 +71,16 @@ impl<T: Element, const R: usize> Staging<T, R> {
     /// Queues the upload, and does not wait for it. A fault of the device shows here or at a later read.
     pub fn upload(self) -> Result<Buffer<T, R>> {
         let storage = match self.memory {
-            Memory::Host(words) => Storage::Host(words),
             Memory::ForClient(client, bytes) => Storage::Cube(client.create(bytes)),
             #[cfg(feature = "wgpu")]
-            Memory::ForFerry(queue, ferry, words) => {
+            Memory::Pooled(words) if let (Some(queue), Some(ferry)) = (&self.device.queue, &self.device.ferry) => {
                 let len = padded(self.shape.iter().product::<usize>() * size_of::<T>());
                 let bytes = &bytemuck::cast_slice(&words)[..len];
                 let handle = queue.wait(&self.device, |client| ferry.upload(client, bytes))?;
                 self.device.pool.give(words);
                 Storage::Cube(handle)
             }
+            Memory::Pooled(words) => Storage::Host(words),
         };
         Ok(Buffer::assemble(&self.device, self.shape, storage))
     }

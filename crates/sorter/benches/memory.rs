@@ -36,7 +36,6 @@ struct Arguments {
 ///
 /// Whatever came again exactly, be it a peak of one loop of noise or a collision of two spikes, would become a unit.
 struct Quick {
-    info: SourceInfo,
     simulation: Simulation,
     loops: [Vec<i16>; 2],
     /// Each unit's first channel, and its waveform from there.
@@ -73,17 +72,17 @@ impl Quick {
             (first, from_fn(|sample| from_fn(|at| value(sample, at))))
         };
         let waveforms = simulation.truth().units().iter().map(waveform).collect();
-        Ok(Self { info: simulation.info().clone(), simulation, loops, waveforms })
+        Ok(Self { simulation, loops, waveforms })
     }
 }
 
 impl Source for Quick {
     fn info(&self) -> &SourceInfo {
-        &self.info
+        self.simulation.info()
     }
 
     fn read(&self, first: u64, out: &mut [u8]) -> spikecube_model::Result<()> {
-        let (channels, values) = (self.info.stored_channels, out.as_chunks_mut::<2>().0);
+        let (channels, values) = (self.info().stored_channels, out.as_chunks_mut::<2>().0);
         let end = first + (values.len() / channels) as u64;
         for (row, frame) in values.chunks_exact_mut(channels).zip(first..) {
             let [a, b] = [0, 1].map(|at| &self.loops[at][(frame % LOOP_FRAMES[at]) as usize * channels..]);

@@ -102,8 +102,11 @@ pub(crate) fn owners(
     alike.sort_by(|x, y| y.0.total_cmp(&x.0));
     for &(cosine, a, b) in alike {
         let (Some(a), Some(b)) = (owners[a], owners[b]) else { continue };
-        let bursts = a != b && cosine >= ALIKE && share_a_refractory_period(&trains[a], &trains[b], prepared)?;
-        if bursts || a != b && take_turns_with_drift(&trains[a], &trains[b], shapes[a].channel as usize, prepared) {
+        if a == b {
+            continue;
+        }
+        let bursts = cosine >= ALIKE && share_a_refractory_period(&trains[a], &trains[b], prepared)?;
+        if bursts || take_turns_with_drift(&trains[a], &trains[b], shapes[a].channel as usize, prepared) {
             let (kept, gone) = if trains[a].len() >= trains[b].len() { (a, b) } else { (b, a) };
             let moved = std::mem::take(&mut trains[gone]);
             trains[kept].extend(moved);

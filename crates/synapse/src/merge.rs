@@ -69,7 +69,7 @@ pub fn compare_waveforms(a: (&[u32], &[f32]), b: (&[u32], &[f32]), lags: RangeIn
     })
 }
 
-fn check_order(train: &[u64]) -> Result<()> {
+pub(crate) fn check_order(train: &[u64]) -> Result<()> {
     ensure!(train.is_sorted(), "the spike times decrease: put them in order");
     Ok(())
 }

@@ -26,12 +26,12 @@ pub fn register(bench: &mut Bench) {
 fn peaks(rows: &mut Rows) {
     let channels = rows.shape[0];
     let heights = |device: &Device| Buffer::from_slice(device, [channels], &vec![HEIGHT; channels]);
-    rows.measure("peak_candidates", 1.0, heights, |heights, traces, _| {
+    rows.measure("peak_candidates", 1.0, heights, |heights, traces| {
         candidates(traces, heights, Polarity::Negative, 0..traces.shape()[1], traces.len() / 1000)
     });
     let mut conditions = Conditions::default();
     (conditions.height, conditions.distance) = (f64::from(HEIGHT)..=f64::INFINITY, 30);
-    rows.measure("find_peaks", 1.0, |_| Ok(conditions), |it, traces, _| find_peaks(traces, it, traces.len() / 1000));
+    rows.measure("find_peaks", 1.0, |_| Ok(conditions), |it, traces| find_peaks(traces, it, traces.len() / 1000));
 }
 
 fn across_channels(rows: &mut Rows) {
@@ -51,23 +51,18 @@ fn across_channels(rows: &mut Rows) {
     let band = |row: usize| (row.saturating_sub(20)..channels.min(row + 20)).map(|input| (input, 0.1)).collect();
     let band: Vec<Row> = (0..channels).map(band).collect();
     let matrix = |device: &Device| ChannelMatrix::new(device, channels, band.clone());
-    rows.measure("channel_matrix_40", 2.0, matrix, |it, traces, _| it.apply(traces));
-    rows.measure(
-        "channel_matrix_40_made_anew",
-        2.0,
-        |_| Ok(()),
-        |(), traces, _| matrix(traces.device())?.apply(traces),
-    );
+    rows.measure("channel_matrix_40", 2.0, matrix, |it, traces| it.apply(traces));
+    rows.measure("channel_matrix_40_made_anew", 2.0, |_| Ok(()), |(), traces| matrix(traces.device())?.apply(traces));
     let covariance = |device: &Device| Covariance::new(device, channels);
-    rows.measure("covariance", 1.0, covariance, |it, traces, _| it.add(traces, 0..traces.shape()[1]));
+    rows.measure("covariance", 1.0, covariance, |it, traces| it.add(traces, 0..traces.shape()[1]));
 }
 
 fn statistics(rows: &mut Rows) {
     let plain = [stats::mean, stats::variance, stats::median, stats::noise_level];
     for (name, statistic) in ["mean", "variance", "median", "noise_level"].into_iter().zip(plain) {
-        rows.measure(name, 1.0, |_| Ok(()), |(), traces, _| statistic(traces));
+        rows.measure(name, 1.0, |_| Ok(()), |(), traces| statistic(traces));
     }
-    rows.measure("histogram_100", 1.0, |_| Ok(100), |bins, traces, _| stats::histogram(traces, -5.0..=5.0, *bins));
+    rows.measure("histogram_100", 1.0, |_| Ok(100), |bins, traces| stats::histogram(traces, -5.0..=5.0, *bins));
     let pairs: Vec<_> = (1..rows.shape[0]).map(|channel| (channel - 1, channel)).collect();
-    rows.measure("cross_correlation_61", 1.0, |_| Ok(pairs), |it, traces, _| stats::cross_correlation(traces, it, 30));
+    rows.measure("cross_correlation_61", 1.0, |_| Ok(pairs), |it, traces| stats::cross_correlation(traces, it, 30));
 }

@@ -25,28 +25,28 @@ pub fn register(bench: &mut Bench) {
 fn recursive(rows: &mut Rows) {
     for (name, band) in [("bandpass", Band::BandPass(300.0, 6000.0)), ("highpass_1hz", Band::HighPass(1.0))] {
         let sos = || Sos::butterworth(3, band, RATE);
-        rows.measure(name, 2.0, |device| ZeroPhase::new(device, &sos()?), |it, traces, _| it.apply(traces));
+        rows.measure(name, 2.0, |device| ZeroPhase::new(device, &sos()?), |it, traces| it.apply(traces));
         let causal = |device: &Device| Causal::new(device, &sos()?, Start::Steady);
-        rows.measure(&format!("{name}_causal"), 2.0, causal, |it, traces, _| it.apply(traces));
+        rows.measure(&format!("{name}_causal"), 2.0, causal, |it, traces| it.apply(traces));
     }
 }
 
 fn windowed(rows: &mut Rows) {
     let fir = |device: &Device| Fir::correlation(device, &noise(1, 91), 30);
-    rows.measure("fir_91", 2.0, fir, |it, traces, _| it.apply(traces));
+    rows.measure("fir_91", 2.0, fir, |it, traces| it.apply(traces));
     let delays: Vec<_> = (0..rows.shape[0]).map(|channel| (channel / 2 % 12) as f64 / 13.0).collect();
     let delay = |device: &Device| FractionalDelay::new(device, &delays, 8);
-    rows.measure("fractional_delay_8", 2.0, delay, |it, traces, _| it.apply(traces));
-    rows.measure("running_median_31", 2.0, |_| Ok(31), |it, traces, _| running_median(traces, *it, Edge::Even));
-    rows.measure("teager_kaiser", 2.0, |_| Ok(1), |it, traces, _| teager_kaiser(traces, *it, Edge::Nearest));
+    rows.measure("fractional_delay_8", 2.0, delay, |it, traces| it.apply(traces));
+    rows.measure("running_median_31", 2.0, |_| Ok(31), |it, traces| running_median(traces, *it, Edge::Even));
+    rows.measure("teager_kaiser", 2.0, |_| Ok(1), |it, traces| teager_kaiser(traces, *it, Edge::Nearest));
 }
 
 fn rates(rows: &mut Rows) {
     for (up, down) in [(1, 12), (5, 6)] {
         let (name, moved) = (format!("resample_poly_{up}_{down}"), 1.0 + up as f64 / down as f64);
-        rows.measure(&name, moved, |device| Resampler::new(device, up, down), |it, traces, _| it.apply(traces));
+        rows.measure(&name, moved, |device| Resampler::new(device, up, down), |it, traces| it.apply(traces));
     }
-    rows.measure("decimate_12", 13.0 / 12.0, |device| Decimator::iir(device, 12), |it, traces, _| it.apply(traces));
+    rows.measure("decimate_12", 13.0 / 12.0, |device| Decimator::iir(device, 12), |it, traces| it.apply(traces));
 }
 
 /// The peer's events: 100 a second, of which some overlap, and 1,000 a second, in long chains.

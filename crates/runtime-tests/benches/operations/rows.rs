@@ -33,25 +33,25 @@ impl Rows<'_> {
         }
     }
 
-    /// `moved` is the least that the call reads and writes, as a multiple of the traces. `apply` is also given the
-    /// number of the part.
+    /// `moved` is the least that the call reads and writes, as a multiple of the traces.
     pub fn measure<T, Output>(
         &mut self,
         name: &str,
         moved: f64,
         prepare: impl FnOnce(&Device) -> Result<T>,
-        apply: impl Fn(&mut T, &mut Traces, usize) -> Result<Output>,
+        apply: impl Fn(&mut T, &mut Traces) -> Result<Output>,
     ) {
         let ((name, bytes), shape, traces) = (self.label(name, moved), self.shape, &mut self.traces);
         self.bench.measure(&name, bytes, |device| {
             let made = traces.take().map_or_else(|| parts(device, shape), Ok)?;
             let traces = traces.insert(made);
             let mut it = prepare(device)?;
-            Ok(move || traces.iter_mut().zip(0..).try_for_each(|(part, index)| apply(&mut it, part, index).map(drop)))
+            Ok(move || traces.iter_mut().try_for_each(|part| apply(&mut it, part).map(drop)))
         });
     }
 
-    /// As [`Rows::measure`], but each call gets what `input` makes of the traces, off the clock.
+    /// As [`Rows::measure`], but each call gets what `input` makes of the traces, off the clock, and the number of the
+    /// part.
     pub fn measure_on<T, Input, Output>(
         &mut self,
         name: &str,

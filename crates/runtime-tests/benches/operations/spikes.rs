@@ -46,13 +46,13 @@ pub fn register(bench: &mut Bench) {
                 name,
                 moved,
                 |device| spikes(device, shape),
-                |(spikes, near), traces, _| extract_snippets(traces, spikes, near, window, &options),
+                |(spikes, near), traces| extract_snippets(traces, spikes, near, window, &options),
             );
         }
         let components = spikecube_runtime_tests::noise(3, COMPONENTS * window.samples());
         let prepare = |device: &Device| Ok((spikes(device, shape)?, Basis::new(device, window, &components)?));
         let moved = (per_row * len).min(1.0) + per_row * COMPONENTS as f64;
-        rows.measure("svd_features", moved, prepare, |((spikes, near), basis), traces, _| {
+        rows.measure("svd_features", moved, prepare, |((spikes, near), basis), traces| {
             basis.transform(traces, spikes, near)
         });
     });

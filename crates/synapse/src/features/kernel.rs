@@ -115,8 +115,8 @@ pub(super) fn project<F: Real>(
     // SAFETY: the kernel checks each spike's channel, the table holds only channels of the traces, and `stage_windows`
     // clamps samples.
     unsafe {
-        launch!(unchecked queue, project_windows, grid, queue.vector_size::<F::Sum>(GROUP), traces, spikes.samples(), spikes.channels(),
-            spikes.count().buffer(), table, &basis.on_device, features, capacity, channels, samples, width, components,
-            trail, tile, floats::<F>())
+        launch!(unchecked queue, project_windows, grid, queue.vector_size::<F::Sum>(GROUP), traces,
+            spikes.samples(), spikes.channels(), spikes.count().buffer(), table, &basis.on_device, features, capacity,
+            channels, samples, width, components, trail, tile, floats::<F>())
     }
 }

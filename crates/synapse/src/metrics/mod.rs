@@ -75,7 +75,6 @@ impl Quality {
     /// Fails if amplitudes or depths are given, and there is not one finite value for each spike.
     pub fn of(train: &Train, measures: &Measures) -> Result<Self> {
         let cutoff = |sizes| train.check_per_spike("amplitudes", sizes).and_then(|()| amplitude_cutoff(sizes));
-        let unknown = Drift { ptp: f64::NAN, std: f64::NAN, mad: f64::NAN };
         Ok(Self {
             firing_rate: train.firing_rate(),
             snr: measures.snr.unwrap_or(f64::NAN),
@@ -83,7 +82,7 @@ impl Quality {
             refractory: train.refractory_violations(1.0, 0.0)?,
             presence_ratio: train.presence_ratio(60.0)?,
             amplitude_cutoff: measures.amplitudes.map_or(Ok(f64::NAN), cutoff)?,
-            drift: measures.depths_um.map_or(Ok(unknown), |depths| train.drift(depths, 60.0, 100))?,
+            drift: measures.depths_um.map_or(Ok(Drift::UNKNOWN), |depths| train.drift(depths, 60.0, 100))?,
         })
     }
 

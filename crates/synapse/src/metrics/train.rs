@@ -5,6 +5,7 @@ use std::ops::Range;
 use spikecube_core::{Result, ensure};
 
 use super::{check_finite, extremes, median};
+use crate::merge::check_order;
 
 /// The spike times of one unit, with the stretch of the recording that was sorted.
 #[derive(Debug, Clone, Copy)]
@@ -37,11 +38,15 @@ pub struct Drift {
     pub mad: f64,
 }
 
+impl Drift {
+    pub(super) const UNKNOWN: Self = Self { ptp: f64::NAN, std: f64::NAN, mad: f64::NAN };
+}
+
 impl<'a> Train<'a> {
     /// Fails on times that decrease or lie outside `span`, and on a rate that is not positive.
     pub fn new(times: &'a [u64], span: Range<u64>, sample_rate: f64) -> Result<Self> {
         ensure!(sample_rate > 0.0 && sample_rate.is_finite(), "the sample rate is {sample_rate}: it must be positive");
-        ensure!(times.is_sorted(), "the spike times decrease: put them in order");
+        check_order(times)?;
         for time in [times.first(), times.last()].into_iter().flatten() {
             ensure!(span.contains(time), "a spike at sample {time} lies outside the samples {span:?}: widen the span");
         }
@@ -123,7 +128,7 @@ impl<'a> Train<'a> {
             }
         }
         if intervals < 2 || 2 * (medians.len() as u64) < intervals {
-            return Ok(Drift { ptp: f64::NAN, std: f64::NAN, mad: f64::NAN });
+            return Ok(Drift::UNKNOWN);
         }
         let (values, count) = (|| medians.iter().copied(), medians.len() as f64);
         let ([low, high], mean, middle) = (extremes(values()), values().sum::<f64>() / count, median(values()));
