@@ -27,6 +27,9 @@ const PLAN: &str = "plan.json";
 const PLAN_VERSION: u32 = 1;
 /// The file whose presence says that a result is whole.
 const LAST: &str = "spike_times.npy";
+/// The report can be written again, so it is known by its title and not by a checksum.
+const REPORT: &str = "report.html";
+const REPORT_TITLE: &str = "<title>spikecube report</title>";
 /// What systems and file managers leave in an empty folder.
 const LITTER: [&str; 4] = [".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"];
 
@@ -87,7 +90,7 @@ impl OutputFolder {
     /// holds a finished result and `overwrite` is false.
     pub fn claim(path: impl AsRef<Path>, overwrite: bool) -> Result<Self> {
         let path = path.as_ref();
-        if path.is_file() || path.as_os_str().is_empty() {
+        if path.as_os_str().is_empty() || path.symlink_metadata().is_ok() && !path.is_dir() {
             return Err(bad(path, "this is no folder: give --out a new or empty folder"));
         }
         fs::create_dir_all(path).map_err(|cause| failed("create", path, cause))?;
@@ -194,7 +197,10 @@ impl OutputFolder {
         let saved = fs::read(self.path.join(MANIFEST)).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
         let mut ours: Manifest = saved.unwrap_or_default();
         if self.path.join(LAST).exists() {
-            ours.extend([MANIFEST, "report.html"].map(|name| (name.into(), None)));
+            ours.extend([MANIFEST, REPORT].map(|name| (name.into(), None)));
+        }
+        if fs::read(self.path.join(REPORT)).is_ok_and(|page| !String::from_utf8_lossy(&page).contains(REPORT_TITLE)) {
+            ours.remove(REPORT);
         }
         let mut old = names(&self.path)?;
         old.retain(|name| ours.contains_key(name) || staged.contains(name) || name == MANIFEST || is_phys(name));
@@ -208,7 +214,6 @@ impl OutputFolder {
     /// Carries a commit on from wherever it stands. Gives a warning if anything was moved aside.
     fn install(&self) -> Result<Option<String>> {
         let [plan, ready, moving] = [PLAN, "ready", "moving"].map(|name| self.path.join(SCRATCH).join(name));
-        let mut warning = None;
         if ready.exists() {
             let Plan { aside, clear, .. } = Plan::read(&plan)?;
             let aside = self.path.join(aside);
@@ -221,9 +226,6 @@ impl OutputFolder {
                     self.remove(&path)?;
                 }
             }
-            warning = aside.exists().then(|| {
-                format!("files from before that were curated, edited or made by Phy were moved to {}", aside.display())
-            });
             self.rename(&ready, &moving)?;
         }
         if moving.exists() {
@@ -234,7 +236,11 @@ impl OutputFolder {
             }
             self.remove(&moving)?;
         }
-        Ok(warning)
+        // The plan outlasts the moves, so a run that follows a kill can say this too.
+        let aside = Plan::read(&plan).ok().map(|plan| self.path.join(plan.aside)).filter(|aside| aside.exists());
+        Ok(aside.map(|aside| {
+            format!("files from before that were curated, edited or made by Phy were moved to {}", aside.display())
+        }))
     }
 
     /// Every change to the disk goes through here.
@@ -284,7 +290,7 @@ fn manifest(folder: &Path, names: &[String]) -> Result<Manifest> {
 /// The checksum of a file of the result; `None` for what tells only of a run, and for Phy's caches.
 fn checksum(path: &Path) -> Result<Option<u32>> {
     let name = files::name(path);
-    if [MANIFEST, "report.html", "spikecube.json"].contains(&&*name) || name.starts_with("_phy_") || !path.is_file() {
+    if [MANIFEST, REPORT, "spikecube.json"].contains(&&*name) || name.starts_with("_phy_") || !path.is_file() {
         return Ok(None);
     }
     let mut writer = flate2::CrcWriter::new(io::sink());

@@ -35,7 +35,8 @@ fn a_kill_at_any_step_loses_nothing_and_the_same_command_completes() {
                 assert!(found == ["new"; 5] || found == if curated { CURATED } else { ["old"; 5] }, "{found:?}");
             }
             if killed {
-                sort(path, "new", overwrite, usize::MAX).unwrap();
+                let warnings = sort(path, "new", overwrite, usize::MAX).unwrap();
+                assert_eq!(warnings.iter().any(|warning| warning.contains("curation-1")), curated);
             }
             assert_eq!(contents(path), ["new"; 5]);
             assert!(!path.join(SCRATCH).exists() && !path.join("curation-2").exists());
@@ -75,6 +76,11 @@ fn finished_busy_and_foreign_folders_are_refused() {
     assert!(refusal(&path, true).contains("another run"));
     assert!(refusal(folder.path(), true).contains("did not write"));
     assert_eq!(names(folder.path()).unwrap(), ["a"]);
+    #[cfg(unix)]
+    {
+        std::os::unix::fs::symlink("nowhere", folder.path().join("link")).unwrap();
+        assert!(refusal(&folder.path().join("link"), false).contains("no folder"));
+    }
 }
 
 #[test]
@@ -91,11 +97,25 @@ fn a_stale_report_goes_and_phys_cache_moves_aside() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path();
     sort(path, "old", false, usize::MAX).unwrap();
-    fs::write(path.join("report.html"), "").unwrap();
+    fs::write(path.join(REPORT), REPORT_TITLE).unwrap();
     fs::create_dir(path.join(".phy")).unwrap();
     assert!(sort(path, "new", true, usize::MAX).unwrap()[0].contains("curation-1"));
     assert!(!path.join("report.html").exists() && !path.join(".phy").exists());
     assert_eq!(names(&path.join("curation-1")).unwrap(), [".phy"]);
+}
+
+#[test]
+fn a_users_own_report_is_not_deleted() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path();
+    sort(path, "old", false, usize::MAX).unwrap();
+    fs::write(path.join(REPORT), "<title>My notes</title>").unwrap();
+    let output = OutputFolder::claim(path, true).unwrap();
+    for name in [REPORT, LAST] {
+        fs::write(output.staging_dir().join(name), REPORT_TITLE).unwrap();
+    }
+    assert!(output.commit().unwrap()[0].contains("curation-1"));
+    assert_eq!(fs::read(path.join("curation-1").join(REPORT)).unwrap(), b"<title>My notes</title>");
 }
 
 #[test]
