@@ -5,7 +5,7 @@ use rayon::prelude::*;
 use spikecube_core::{Device, Error, Result, ensure};
 use spikecube_model::Probe;
 
-use crate::Neighbourhoods;
+use crate::{Neighbourhoods, lanes::dot};
 
 /// The channels that each one is interpolated from.
 const SOURCES: usize = 16;
@@ -57,7 +57,8 @@ impl Interpolator {
 
     /// For each channel, the `(channel, weight)` pairs that give the signal `displacement_um(channel)` above it.
     ///
-    /// A position past the end of the shank fades to 0. Shanks do not mix.
+    /// A position past the end of the shank fades to 0. No row has a norm above 1, since extrapolating would otherwise
+    /// raise the noise there above the thresholds. Shanks do not mix.
     pub fn rows(&self, displacement_um: impl Fn(usize) -> f64) -> Vec<Vec<(usize, f64)>> {
         let positions = self.probe.positions();
         let row = |channel: usize| {
@@ -69,8 +70,9 @@ impl Interpolator {
             }
             let (sources, inverse) = (self.near.of(nearest as usize), &self.inverses[nearest as usize]);
             let kernel: Vec<f64> = sources.iter().map(|&source| self.kernel(wanted, source)).collect();
-            let weight = |column: usize| crate::lanes::dot(inverse.col_as_slice(column), &kernel);
-            sources.iter().enumerate().map(|(column, &source)| (source as usize, weight(column))).collect()
+            let weights: Vec<f64> = (0..sources.len()).map(|at| dot(inverse.col_as_slice(at), &kernel)).collect();
+            let gain = dot(&weights, &weights).sqrt().max(1.0);
+            sources.iter().zip(weights).map(|(&source, weight)| (source as usize, weight / gain)).collect()
         };
         (0..positions.len()).map(row).collect()
     }

@@ -86,6 +86,14 @@ fn interpolates_a_smooth_field(_: &Device) -> Outcome {
             rows.iter().map(|row| row.iter().map(|&(channel, weight)| weight * field(channel, moved)).sum()).collect();
         assert_close(&restored, &(0..64).map(|channel| field(channel, 0.0)).collect::<Vec<_>>(), 0.06);
     }
+    for moved in -60..=60 {
+        for row in Interpolator::new(&probe, 45.0)?.rows(|_| moved.into()) {
+            assert!(
+                row.iter().map(|(_, weight)| weight * weight).sum::<f64>() < 1.0 + 1e-9,
+                "noise grows at {moved} µm"
+            );
+        }
+    }
     Ok(())
 }
 
