@@ -109,7 +109,7 @@ pub(super) fn project<F: Real>(
 ) -> Result<()> {
     let ([channels, samples], [capacity, components, width]) = (traces.shape(), features.shape());
     let len = basis.window.samples();
-    let tile = Tile::new::<F::Sum>(32, len, queue.tiles(1, if len > 64 { 256 } else { 128 }).units());
+    let tile = Tile::new::<F::Sum>(32, len, queue.tiles(1, 256).units());
     let (grid, trail) =
         (queue.tiles((capacity * width).div_ceil(tile.rows), tile.units), (len - basis.window.before()) as u32);
     // SAFETY: the kernel checks each spike's channel, the table holds only channels of the traces, and `stage_windows`
