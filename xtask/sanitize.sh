@@ -10,11 +10,9 @@ printf '[memory]\npersistent_memory = "enforced"\n' >cubecl.toml
 export SPIKECUBE_BACKENDS=cuda
 
 check() {
-    local tool=$1 module=$2 log=$1-${2//::/-}log skip=()
-    # The portable form of this test runs the same kernels on fewer points.
-    [ "$tool" = memcheck ] || skip=(--skip cuda::synapse::hdbscan::matches_the_host_at_size)
+    local tool=$1 module=$2 log=$1-${2//::/-}log
     compute-sanitizer --tool "$tool" --padding 512 --error-exitcode 1 \
-        "$tests" --test-threads 1 "${skip[@]}" "$module" >"$log" 2>&1 &&
+        "$tests" --test-threads 1 "$module" >"$log" 2>&1 &&
         echo "clean   $tool $module $(grep -o '[0-9]* passed' "$log")" && return
     echo "FAILED  $tool $module see $PWD/$log"
     return 1
