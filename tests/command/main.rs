@@ -11,6 +11,7 @@ mod edges;
 #[cfg(unix)]
 mod interruption;
 mod lab;
+mod lapses;
 mod limits;
 mod public_data;
 mod signal;
@@ -47,10 +48,18 @@ fn main() -> ExitCode {
         edges::CASES,
         #[cfg(unix)]
         interruption::CASES,
+        lapses::CASES,
         limits::CASES,
         public_data::CASES,
     ];
-    let on_host = [usage::CASES, accuracy::HOST_CASES, dirty::HOST_CASES, limits::HOST_CASES, public_data::HOST_CASES];
+    let on_host = [
+        usage::CASES,
+        accuracy::HOST_CASES,
+        dirty::HOST_CASES,
+        lapses::HOST_CASES,
+        limits::HOST_CASES,
+        public_data::HOST_CASES,
+    ];
     let on_wgpu = [
         #[cfg(target_os = "linux")]
         device_faults::CASES,

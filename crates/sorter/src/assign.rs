@@ -7,7 +7,7 @@ use spikecube_synapse::{Neighbourhoods, Spikes, features::Basis};
 use crate::{
     Result,
     learn::unit::{Layout, Shape, add_scaled},
-    matcher::Matcher,
+    matcher::{Matched, Matcher},
     prepare::Prepared,
     run::Driver,
 };
@@ -25,6 +25,8 @@ pub(crate) struct Assigned {
     /// `[x, y]` of each, drift included.
     pub positions: Vec<[f32; 2]>,
     pub blanked: Vec<Range<u64>>,
+    /// The frame of each event that is too large for any unit, and the unit that is most like it.
+    pub transients: Vec<[u64; 2]>,
 }
 
 /// The channels of each spike's features.
@@ -50,7 +52,7 @@ pub(crate) fn assign(
 
     let work = |chunk: u64| {
         let ((mut traces, blanked), knots) = (prepared.whitened(chunk)?, prepared.knots(chunk));
-        let matches = matcher.subtract(chunk, &knots, &mut traces)?;
+        let Matched { spikes: matches, transients } = matcher.subtract(chunk, &knots, &mut traces)?;
         let peaks = || matches.iter().map(|spike| (spike.sample, shapes[spike.template as usize].channel));
         let mut features = basis.transform(&traces, &Spikes::from_pairs(run.device, peaks())?, &near)?.to_vec()?;
         let mut positions = Vec::with_capacity(matches.len());
@@ -73,14 +75,16 @@ pub(crate) fn assign(
                     .map(|value| value as f32),
             );
         }
-        Ok((matches, features, positions, blanked.to_vec()?))
+        Ok((matches, transients, features, positions, blanked.to_vec()?))
     };
     let mut all = Assigned::default();
-    driver.stream(&chunks.spread(u64::MAX), work, |chunk, (matches, features, positions, blanked)| {
+    driver.stream(&chunks.spread(u64::MAX), work, |chunk, (matches, transients, features, positions, blanked)| {
         all.times.extend(matches.iter().map(|spike| chunks.frame(chunk, spike.sample as usize)));
         all.units.extend(matches.iter().map(|spike| spike.template));
         all.amplitudes.extend(matches.iter().map(|spike| spike.amplitude));
         all.positions.extend(positions);
+        all.transients
+            .extend(transients.iter().map(|at| [chunks.frame(chunk, at.sample as usize), at.template.into()]));
         let own = chunks.own(chunk);
         for stretch in blanked
             .iter()

@@ -1,6 +1,6 @@
 //! Sharing the device's memory between chunks in flight and chunks kept for later passes.
 
-use spikecube_core::{Buffer, DeviceSpec};
+use spikecube_core::Buffer;
 
 use crate::{Error, Result, chunks::Chunks, run::Run};
 
@@ -38,10 +38,7 @@ pub(crate) fn plan(run: &Run, chunks: &Chunks, budget: Option<u64>) -> Result<Al
     // CubeCL sizes its pages to the largest buffer so far. One that holds two chunks is seldom outgrown.
     let page_bytes = (2 * traces + MIB).max(16 * MIB).min(limits.buffer_bytes - MIB);
     let page = page_bytes + 2 * MIB;
-    // On wgpu a chunk also passes through mapped buffers, which may lie in the device's memory.
-    let mapped =
-        if matches!(run.device.spec(), Some(DeviceSpec::Wgpu(_))) { stored.next_multiple_of(4 * MIB) } else { 0 };
-    let worker = WORKER_PAGES * page * if page < 2 * traces { 2 } else { 1 } + mapped;
+    let worker = WORKER_PAGES * page * if page < 2 * traces { 2 } else { 1 } + run.device.upload_overhead(stored);
     let fixed = FIXED_PAGES * page + SMALL_BYTES;
     let share = limits.memory_bytes.filter(|_| limits.cpu_cores.is_none()).map_or(DEFAULT_BYTES, |bytes| bytes / 2);
     let budget = budget.unwrap_or(share.max(fixed + worker));

@@ -123,6 +123,7 @@ impl Stage for Assigned {
         to.put("units.npy", &self.units)?;
         to.put("amplitudes.npy", &self.amplitudes)?;
         to.put("positions.npy", self.positions.as_flattened())?;
+        to.put("transients.npy", self.transients.as_flattened())?;
         to.put("blanked.npy", &self.blanked.iter().flat_map(|stretch| [stretch.start, stretch.end]).collect::<Vec<_>>())
     }
 
@@ -132,6 +133,7 @@ impl Stage for Assigned {
             units: from.get("units.npy")?,
             amplitudes: from.get("amplitudes.npy")?,
             positions: from.get::<f32>("positions.npy")?.as_chunks().0.to_vec(),
+            transients: from.get::<u64>("transients.npy")?.as_chunks().0.to_vec(),
             blanked: from.get::<u64>("blanked.npy")?.as_chunks().0.iter().map(|&[start, end]| start..end).collect(),
         })
     }

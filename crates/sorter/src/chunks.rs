@@ -14,22 +14,44 @@ use crate::{Error, Result, run::Run};
 /// Lengths and margins are multiples of this, so that the operations' blocks fall on the same samples in every chunk.
 const GRAIN: usize = 16;
 
-/// A division of the frames to sort. Every chunk's buffer has the same size: the recording is mirrored at its ends.
+/// A division of the frames to sort. Every chunk's buffer has the same size: an unbroken stretch is mirrored at its ends.
 #[derive(Debug, Clone)]
 pub(crate) struct Chunks {
-    range: Range<u64>,
+    parts: Vec<Part>,
     len: usize,
-    pub margin: usize,
+    margin: usize,
+}
+
+/// One unbroken stretch of the recording.
+#[derive(Debug, Clone)]
+struct Part {
+    stretch: Range<u64>,
+    /// Those of its frames that are sorted, and the chunks that they make.
+    frames: Range<u64>,
+    chunks: Range<u64>,
 }
 
 impl Chunks {
-    pub fn new(run: &Run, seconds: f64, margin: usize) -> Self {
-        let len = ((seconds * run.rate) as u64).clamp(1, run.range.end - run.range.start) as usize;
-        Self { range: run.range.clone(), len: len.next_multiple_of(GRAIN), margin: margin.next_multiple_of(GRAIN) }
+    /// Each of `stretches` holds frames to sort.
+    pub fn new(run: &Run, stretches: &[Range<u64>], seconds: f64, margin: usize) -> Self {
+        let sorted = |stretch: &Range<u64>| stretch.start.max(run.range.start)..stretch.end.min(run.range.end);
+        let longest = stretches.iter().map(sorted).map(|frames| frames.end - frames.start).fold(1, u64::max);
+        let (len, mut count) = (((seconds * run.rate) as u64).clamp(1, longest).next_multiple_of(GRAIN as u64), 0);
+        let part = |stretch: &Range<u64>| {
+            let (frames, first) = (sorted(stretch), count);
+            count += (frames.end - frames.start).div_ceil(len);
+            Part { stretch: stretch.clone(), frames, chunks: first..count }
+        };
+        Self { parts: stretches.iter().map(part).collect(), len: len as usize, margin: margin.next_multiple_of(GRAIN) }
+    }
+
+    /// The same frames, in chunks of another length.
+    pub fn recut(&self, run: &Run, seconds: f64) -> Self {
+        Self::new(run, &self.parts.iter().map(|part| part.stretch.clone()).collect::<Vec<_>>(), seconds, self.margin)
     }
 
     pub fn count(&self) -> u64 {
-        (self.range.end - self.range.start).div_ceil(self.len as u64)
+        self.parts.last().map_or(0, |part| part.chunks.end)
     }
 
     /// The samples in a chunk's buffer.
@@ -37,15 +59,21 @@ impl Chunks {
         self.len + 2 * self.margin
     }
 
+    fn part(&self, chunk: u64) -> &Part {
+        &self.parts[self.parts.partition_point(|part| part.chunks.end <= chunk)]
+    }
+
     /// The frames of the recording that belong to a chunk.
     pub fn frames(&self, chunk: u64) -> Range<u64> {
-        let first = self.range.start + chunk * self.len as u64;
-        first..(first + self.len as u64).min(self.range.end)
+        let Part { frames, chunks, .. } = self.part(chunk);
+        let first = frames.start + (chunk - chunks.start) * self.len as u64;
+        first..(first + self.len as u64).min(frames.end)
     }
 
     /// The chunk that a frame belongs to.
     pub fn of_frame(&self, frame: u64) -> u64 {
-        (frame - self.range.start) / self.len as u64
+        let part = &self.parts[self.parts[1..].partition_point(|part| part.frames.start <= frame)];
+        part.chunks.start + (frame - part.frames.start) / self.len as u64
     }
 
     /// Where a chunk's own frames are in its buffer.
@@ -70,6 +98,13 @@ impl Chunks {
         let (count, taken) = (u128::from(self.count()), u128::from(most.clamp(1, self.count())));
         (0..taken).map(|at| ((2 * at + 1) * count / (2 * taken)) as u64).collect()
     }
+}
+
+/// The sample of `held` that stands for `sample`, were those mirrored again and again at their ends.
+fn mirrored(sample: usize, held: Range<usize>) -> usize {
+    let period = (2 * held.len() - 2).max(1);
+    let phase = sample.abs_diff(held.start) % period;
+    held.start + phase.min(period - phase)
 }
 
 /// A chunk as stored, `[sample, column]`, on the device.
@@ -116,8 +151,9 @@ impl<'a> Reader<'a> {
     /// The frames of the recording in a chunk's buffer, and the sample at which they start.
     fn stored(&self, chunk: u64) -> (Range<u64>, usize) {
         let (first, margin) = (self.chunks.frames(chunk).start, self.chunks.margin as u64);
-        let end = (first + self.chunks.samples() as u64 - margin).min(self.run.source.info().samples);
-        (first.saturating_sub(margin)..end, margin.saturating_sub(first) as usize)
+        let stretch = &self.chunks.part(chunk).stretch;
+        let (lead, end) = (margin.min(first - stretch.start), first + self.chunks.samples() as u64 - margin);
+        (first - lead..end.min(stretch.end), (margin - lead) as usize)
     }
 
     fn stage<T: Element>(&self, chunk: u64) -> Result<Staging<T, 2>> {
@@ -128,35 +164,34 @@ impl<'a> Reader<'a> {
         let held = (frames.end - frames.start) as usize;
         self.run.source.read(frames.start, &mut bytes[first * frame..(first + held) * frame])?;
         // A mirror makes no step for the filter to ring on.
-        let period = (2 * held - 2).max(1);
         for sample in (0..first).chain(first + held..samples) {
-            let phase = sample.abs_diff(first) % period;
-            let from = (first + phase.min(period - phase)) * frame;
+            let from = mirrored(sample, first..first + held) * frame;
             bytes.copy_within(from..from + frame, sample * frame);
         }
         Ok(staging)
     }
 
     /// A filter would spread one value that is not a number over the whole chunk. So one in the frames to sort is an
-    /// error, and one in a margin beyond them gives way to its channel's value in the nearest of them.
+    /// error, and one in a margin beyond them gives way to its mirror image among them.
     fn check_finite(&self, chunk: u64, values: &mut [f32]) -> Result<()> {
         let (info, (frames, first)) = (self.run.source.info(), self.stored(chunk));
-        let (columns, range) = (info.stored_channels, &self.chunks.range);
-        let inside = frames.start.max(range.start)..frames.end.min(range.end);
-        let start = |frame: u64| (first + (frame - frames.start) as usize) * columns;
+        let (columns, range) = (info.stored_channels, &self.run.range);
+        let sample = |frame: u64| first + (frame.clamp(frames.start, frames.end) - frames.start) as usize;
+        let inside = sample(range.start)..sample(range.end);
         for at in (0..values.len()).step_by(columns) {
             if values[at..at + columns].iter().fold(true, |finite, value| finite & value.is_finite()) {
                 continue;
             }
-            let nearest = at.clamp(start(inside.start), start(inside.end - 1));
+            let image = mirrored(at / columns, inside.clone());
             for &channel in &info.channels {
                 if values[at + channel].is_finite() {
                     continue;
                 }
-                let (value, frame) = (values[nearest + channel], frames.start + (nearest / columns - first) as u64);
+                let (value, frame) = (values[image * columns + channel], frames.start + (image - first) as u64);
                 if !value.is_finite() {
                     return Err(Error::invalid(format!(
-                        "channel {channel} is {value} at sample {frame}: replace such values, or sort a stretch without them"
+                        "channel {channel} is {value} at sample {frame}: replace such values, sort a stretch without them, \
+                         or leave the channel out of the probe file"
                     )));
                 }
                 values[at + channel] = value;

@@ -15,6 +15,7 @@ mod pipeline;
 mod prepare;
 mod regroup;
 mod run;
+mod seams;
 mod settings;
 mod track;
 mod validate;

@@ -9,11 +9,23 @@ use crate::{
     prepare::Prepared,
 };
 
+/// A match that explains this multiple of its template's energy is part of something over 5 times the template's size.
+const OVERWHELMED: f32 = 20.0;
+
+/// What a chunk holds of its own, by time and then unit.
+#[derive(Default)]
+pub(crate) struct Matched {
+    pub spikes: Vec<Match>,
+    /// The best match to each event that is too large for any unit, such as an electrode's pop.
+    pub transients: Vec<Match>,
+}
+
 pub(crate) struct Matcher<'a> {
     prepared: &'a Prepared<'a>,
     pub shapes: &'a [Shape],
     /// `[unit, knot]`.
     set: TemplateSet,
+    energies: Vec<f32>,
     options: MatchOptions,
 }
 
@@ -25,24 +37,47 @@ impl<'a> Matcher<'a> {
         options.min_gain = run.settings.match_threshold.powi(2) as f32;
         options.amplitude_spread = run.settings.amplitude_spread as f32;
         options.rounds = run.settings.match_rounds;
-        Ok(Self { prepared, shapes, set, options })
+        Ok(Self { prepared, shapes, set, energies: shapes.iter().map(Shape::energy).collect(), options })
     }
 
-    /// Subtracts every spike from a chunk's traces, and gives the chunk's own, by time and then unit.
-    ///
-    /// `knots` has each channel's.
-    pub fn subtract(&self, chunk: u64, knots: &[usize], traces: &mut Buffer<f32, 2>) -> Result<Vec<Match>> {
+    /// Subtracts every spike from a chunk's traces, and gives the chunk's own. `knots` has each channel's.
+    pub fn subtract(&self, chunk: u64, knots: &[usize], traces: &mut Buffer<f32, 2>) -> Result<Matched> {
         if self.shapes.is_empty() {
-            return Ok(Vec::new());
+            return Ok(Matched::default());
         }
         let each = self.shapes[0].knots.len();
         let chosen =
             self.shapes.iter().enumerate().map(|(unit, shape)| (unit * each + knots[shape.channel as usize]) as u32);
         let subset = (each > 1).then(|| self.set.subset(&chosen.collect::<Vec<_>>())).transpose()?;
         let mut matches = match_templates(traces, subset.as_ref().unwrap_or(&self.set), &self.options)?.to_vec()?;
-        let own = self.prepared.chunks().own(chunk);
-        matches.retain(|spike| own.contains(&(spike.sample as usize)));
         matches.sort_by_key(|spike| spike.sample);
-        Ok(matches)
+        let (mut matched, own) = (self.without_transients(matches), self.prepared.chunks().own(chunk));
+        for list in [&mut matched.spikes, &mut matched.transients] {
+            list.retain(|spike| own.contains(&(spike.sample as usize)));
+        }
+        Ok(matched)
+    }
+
+    /// Templates pile up on a transient and leave most of it, which would swamp their means. So an overwhelmed match is
+    /// dropped, with every lesser one that overlaps it. `matches` are in time order.
+    fn without_transients(&self, matches: Vec<Match>) -> Matched {
+        let (near, reach) = (self.prepared.layout().near, self.prepared.run.window.samples() as u32);
+        let channels = |spike: &Match| near.of(self.shapes[spike.template as usize].channel as usize);
+        let (mut kept, mut transients) = (vec![true; matches.len()], Vec::new());
+        for spike in matches.iter().filter(|spike| spike.gain > OVERWHELMED * self.energies[spike.template as usize]) {
+            let first = matches.partition_point(|other| other.sample + reach < spike.sample);
+            let (end, mut best) = (matches.partition_point(|other| other.sample <= spike.sample + reach), true);
+            for at in first..end {
+                if channels(&matches[at]).iter().any(|channel| channels(spike).contains(channel)) {
+                    kept[at] &= matches[at].gain > spike.gain;
+                    best &= matches[at].gain <= spike.gain;
+                }
+            }
+            transients.extend(best.then_some(*spike));
+        }
+        Matched {
+            spikes: matches.into_iter().zip(kept).filter_map(|(spike, kept)| kept.then_some(spike)).collect(),
+            transients,
+        }
     }
 }

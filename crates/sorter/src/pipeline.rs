@@ -19,6 +19,7 @@ use crate::{
     learn::{MOST_ON_A_CHANNEL, learn, unit::Shape},
     prepare::Prepared,
     run::{Driver, Run},
+    seams,
     track::{shanks, track},
 };
 
@@ -53,7 +54,8 @@ fn probe_of(run: &Run) -> Result<Probe> {
 
 impl<'a> Pipeline<'a> {
     pub fn new(run: &'a Run<'a>, memory_budget: Option<u64>) -> Result<Self> {
-        let (probe, chunks) = (probe_of(run)?, Chunks::new(run, run.settings.chunk_s, clean::margin(run)?));
+        let probe = probe_of(run)?;
+        let chunks = Chunks::new(run, &seams::stretches(run)?, run.settings.chunk_s, clean::margin(run)?);
         Ok(Self { allowance: budget::plan(run, &chunks, memory_budget)?, run, probe, chunks })
     }
 
@@ -64,7 +66,7 @@ impl<'a> Pipeline<'a> {
     {
         let mut driver = Driver::new(self.run, observer, self.allowance.workers);
         driver.begin("calibration")?;
-        Ok((calibrate(self.run, self.probe.clone(), self.chunks.margin, self.allowance.kept_chunks, &driver)?, driver))
+        Ok((calibrate(self.run, self.probe.clone(), &self.chunks, self.allowance.kept_chunks, &driver)?, driver))
     }
 
     /// Sorts, and with an output folder also resumes from it and stages the result in it.
@@ -154,6 +156,16 @@ fn explain(prepared: &Prepared, shapes: &[Shape], assigned: &Assigned, finished:
             assigned.blanked.len()
         ));
     }
+    let stored = |shape: &Shape| run.source.info().channels[prepared.calibration.good[shape.channel as usize]];
+    if let [[frame, unit], ..] = assigned.transients[..] {
+        run.warn(format!(
+            "there are events too large for any unit, {} in all, first at {:.3} s near channel {}: they may be artefacts or \
+             a rare neuron, and were left out with the spikes that overlap them",
+            assigned.transients.len(),
+            frame as f64 / run.rate,
+            stored(&shapes[unit as usize])
+        ));
+    }
     let rate = assigned.times.len() as f64 / run.seconds() / prepared.probe().channels() as f64;
     if rate > MOST_SPIKES_HZ {
         run.warn(format!("{rate:.0} spikes a second for each channel is implausible: look for interference"));
@@ -164,7 +176,7 @@ fn explain(prepared: &Prepared, shapes: &[Shape], assigned: &Assigned, finished:
         run.warn(format!(
             "channel {} has {} kinds of spike, which is implausible, and at most {MOST_ON_A_CHANNEL} are kept: look for \
              interference, or a recording that repeats itself",
-            run.source.info().channels[prepared.calibration.good[own[0].channel as usize]],
+            stored(&own[0]),
             own.len()
         ));
     }

@@ -11,8 +11,9 @@ use std::{
     time::Instant,
 };
 
+use bytemuck::pod_collect_to_vec;
 use spikecube_core::Device;
-use spikecube_model::Source;
+use spikecube_model::{SampleType, Source};
 use spikecube_synapse::Window;
 
 use crate::{Error, Options, Result, Settings};
@@ -120,6 +121,19 @@ impl<'a> Run<'a> {
     /// The length of what is sorted.
     pub fn seconds(&self) -> f64 {
         (self.range.end - self.range.start) as f64 / self.rate
+    }
+
+    /// A few frames as they are stored, `[frame, column]`, on the host.
+    pub fn values(&self, frames: Range<u64>) -> Result<Vec<f32>> {
+        let info = self.source.info();
+        let mut bytes = vec![0; (frames.end - frames.start) as usize * info.frame_bytes()];
+        self.source.read(frames.start, &mut bytes)?;
+        Ok(match info.sample_type {
+            SampleType::I16 => pod_collect_to_vec::<u8, i16>(&bytes).into_iter().map(f32::from).collect(),
+            SampleType::U16 => pod_collect_to_vec::<u8, u16>(&bytes).into_iter().map(f32::from).collect(),
+            SampleType::I32 => pod_collect_to_vec::<u8, i32>(&bytes).into_iter().map(|value| value as f32).collect(),
+            _ => pod_collect_to_vec(&bytes),
+        })
     }
 
     pub fn warn(&self, warning: String) {

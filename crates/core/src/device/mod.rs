@@ -180,6 +180,16 @@ impl Device {
         Some(bytes)
     }
 
+    /// What an upload of `bytes` may add to [`Device::reserved_bytes`] beside the buffer itself.
+    pub fn upload_overhead(&self, bytes: u64) -> u64 {
+        #[cfg(feature = "wgpu")]
+        if self.ferry.is_some() {
+            return bytes.next_multiple_of(ferry::LOAD_BYTES as u64);
+        }
+        let _ = bytes;
+        0
+    }
+
     /// Gives back the memory that is kept for reuse. Fails if the device did.
     pub fn release_memory(&self) -> Result<()> {
         self.pool.clear();

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use bytemuck::pod_collect_to_vec;
 use spikecube_model::SampleType;
 
 use super::middle;
@@ -15,14 +14,7 @@ const MOST_FRAMES: u64 = 4096;
 /// Warns of the likely mistakes that some frames show.
 pub(super) fn look_at(run: &Run, frames: Range<u64>) -> Result<()> {
     let (info, columns) = (run.source.info(), run.source.info().stored_channels);
-    let mut bytes = vec![0; (frames.end - frames.start).min(MOST_FRAMES) as usize * info.frame_bytes()];
-    run.source.read(frames.start, &mut bytes)?;
-    let values: Vec<f32> = match info.sample_type {
-        SampleType::I16 => pod_collect_to_vec::<u8, i16>(&bytes).into_iter().map(f32::from).collect(),
-        SampleType::U16 => pod_collect_to_vec::<u8, u16>(&bytes).into_iter().map(f32::from).collect(),
-        SampleType::I32 => pod_collect_to_vec::<u8, i32>(&bytes).into_iter().map(|value| value as f32).collect(),
-        _ => pod_collect_to_vec(&bytes),
-    };
+    let values = run.values(frames.start..frames.end.min(frames.start + MOST_FRAMES))?;
     if values.len() < 256 * columns {
         return Ok(());
     }

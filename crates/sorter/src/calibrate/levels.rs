@@ -1,16 +1,21 @@
 //! Each channel's offset and noise as recorded, and which channels to leave out.
 
+use spikecube_core::Buffer;
 use spikecube_model::{Probe, SampleType};
 use spikecube_ops::{
     ingest::{Column, Ingest},
-    stats::median,
+    stats::{median, noise_level, variance},
 };
 use spikecube_synapse::{
     artefacts::{ArtefactOptions, blank_artefacts},
     channels::{Fault, find_bad_channels},
 };
 
-use super::{ALL_FLAT, Pass, middle, typical};
+use super::{
+    ALL_FLAT, Pass,
+    lapses::{Lapse, calm, lapses},
+    middle, typical,
+};
 use crate::{
     Result,
     clean::{band_pass, ingest},
@@ -18,6 +23,10 @@ use crate::{
 
 /// Under this noise, in stored units and in the band, rounding to integers is a large part of it.
 const COARSE_NOISE: f64 = 1.0;
+
+/// Channels that fail at times are left out if they are one, or at most one in this many. More would take with them
+/// units that are whole for the rest of the time.
+const FEW_LAPSES: usize = 10;
 
 pub(super) struct Levels {
     pub good: Vec<usize>,
@@ -27,7 +36,7 @@ pub(super) struct Levels {
     pub unit_uv: f64,
 }
 
-/// Measures the channels, and drops from the pass the pieces that are saturated or silent.
+/// Measures the channels, and drops from the pass the pieces that are saturated or silent, or hold a transient.
 pub(super) fn measure(pass: &mut Pass, probe: &Probe) -> Result<Levels> {
     let (run, reader, info, channels) = (pass.run, pass.reader, pass.run.source.info(), probe.channels());
     let columns = |offsets: &[f64], gains: &[f64]| -> Vec<Column> {
@@ -65,8 +74,9 @@ pub(super) fn measure(pass: &mut Pass, probe: &Probe) -> Result<Levels> {
     let gains = info.uv_per_bit.clone().unwrap_or_else(|| vec![1.0; channels]);
     let (centred, filter) =
         (Ingest::new(run.device, info.stored_channels, &columns(&offsets, &gains))?, band_pass(run)?);
-    let (noise, covariance) =
-        pass.noise_and_covariance(channels, |piece| Ok(filter.apply(&ingest(&centred, &*reader.read(piece)?)?)?))?;
+    let filtered = |piece: u64| Ok(filter.apply(&ingest(&centred, &*reader.read(piece)?)?)?);
+    let lapsed = leave_out_lapses(pass, channels, filtered)?;
+    let (noise, covariance) = pass.noise_and_covariance(channels, filtered)?;
     let limits = match info.sample_type {
         SampleType::I16 => [i16::MIN.into(), i16::MAX.into()],
         SampleType::U16 => [0.0, u16::MAX.into()],
@@ -75,7 +85,11 @@ pub(super) fn measure(pass: &mut Pass, probe: &Probe) -> Result<Levels> {
     };
     let at_limit: Vec<bool> =
         offsets.iter().zip(&noise).map(|(offset, &noise)| limits.contains(offset) && noise == 0.0).collect();
-    let found = find_bad_channels(&noise, &at_limit, &covariance)?;
+    let mut found = find_bad_channels(&noise, &at_limit, &covariance)?;
+    let mut when = vec![String::new(); channels];
+    for (channel, fault, seconds) in lapsed {
+        (found[channel], when[channel]) = (Some(fault), format!("at times, first near {seconds:.0} s, "));
+    }
     let stored =
         |fault: Fault| if let Fault::Duplicate(of) = fault { Fault::Duplicate(info.channels[of]) } else { fault };
     let mut faults: Vec<(usize, Fault)> =
@@ -85,9 +99,9 @@ pub(super) fn measure(pass: &mut Pass, probe: &Probe) -> Result<Levels> {
         run.warn(ALL_FLAT.into());
     } else {
         let fate = if excluded { "it was left out" } else { "it was sorted all the same" };
-        faults
-            .iter()
-            .for_each(|(channel, fault)| run.warn(format!("channel {} is {fault}: {fate}", info.channels[*channel])));
+        for &(channel, fault) in &faults {
+            run.warn(format!("{}channel {} is {fault}: {fate}", when[channel], info.channels[channel]));
+        }
     }
     faults.retain(|_| excluded);
     let good: Vec<usize> = (0..channels).filter(|&channel| !excluded || found[channel].is_none()).collect();
@@ -103,4 +117,45 @@ pub(super) fn measure(pass: &mut Pass, probe: &Probe) -> Result<Levels> {
     let unit_uv = middle(good.iter().map(|&channel| noise[channel]).filter(|&noise| noise > 0.0)).unwrap_or(1.0);
     let columns = columns(&offsets, &gains.iter().map(|gain| gain / unit_uv).collect::<Vec<_>>());
     Ok(Levels { columns: good.iter().map(|&channel| columns[channel]).collect(), good, faults, unit_uv })
+}
+
+/// Drops from the pass the pieces with a transient. Gives each channel that fails at times and is to be left out, with
+/// its fault and when that was first seen.
+fn leave_out_lapses(
+    pass: &mut Pass,
+    channels: usize,
+    filtered: impl Fn(u64) -> Result<Buffer<f32, 2>> + Sync,
+) -> Result<Vec<(usize, Fault, f64)>> {
+    let (run, mut noise, mut variances) = (pass.run, Vec::new(), Vec::new());
+    let work = |piece: u64| {
+        let traces = filtered(piece)?;
+        let (noise, variance) = (noise_level(&traces)?, variance(&traces)?);
+        Ok((noise.to_vec()?, variance.to_vec()?))
+    };
+    pass.driver.stream(&pass.pieces, work, |_, piece| {
+        noise.push(piece.0);
+        variances.push(piece.1);
+        Ok(())
+    })?;
+    // With no covariance, none is taken for a duplicate, as two that share a transient would be.
+    let found = find_bad_channels(&typical(&noise, channels), &vec![false; channels], &vec![0.0; channels * channels])?;
+    let mut sound: Vec<usize> = (0..channels).filter(|&channel| found[channel].is_none()).collect();
+    let timed =
+        |Lapse { channel, piece, fault }| (channel, fault, pass.reader.chunks.middle_s(pass.pieces[piece], run.rate));
+    let mut lapsed: Vec<_> = lapses(&noise, channels, &sound).into_iter().map(timed).collect();
+    if lapsed.len() > (channels / FEW_LAPSES).max(1) {
+        let (channel, fault, seconds) = lapsed[0];
+        run.warn(format!(
+            "{} channels fail at times, and were sorted all the same, so units near them may be split or incomplete: \
+             near {seconds:.0} s, channel {} is {fault}",
+            lapsed.len(),
+            run.source.info().channels[channel]
+        ));
+        lapsed.clear();
+    }
+    sound.retain(|&channel| lapsed.iter().all(|lapse| lapse.0 != channel));
+    let sorted = if run.settings.exclude_bad_channels { sound } else { (0..channels).collect() };
+    let calm = pass.pieces.iter().zip(calm(&variances, channels, &sorted));
+    pass.pieces = calm.filter_map(|(&piece, calm)| calm.then_some(piece)).collect();
+    Ok(lapsed)
 }

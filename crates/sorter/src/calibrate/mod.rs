@@ -1,6 +1,8 @@
 //! What a few seconds from all through the recording say about it: its channels, its noise and its typical waveforms.
 
 mod diagnose;
+mod hum;
+mod lapses;
 mod levels;
 
 use std::ops::Range;
@@ -111,11 +113,11 @@ impl Pass<'_> {
 pub(crate) fn calibrate(
     run: &Run,
     whole_probe: Probe,
-    margin: usize,
+    chunks: &Chunks,
     keep: usize,
     driver: &Driver,
 ) -> Result<Calibration> {
-    let chunks = Chunks::new(run, PIECE_S, margin);
+    let chunks = chunks.recut(run, PIECE_S);
     // Few channels see few spikes, and cost little.
     let pieces = chunks.spread((3_072 / whole_probe.channels() as u64).clamp(24, 120));
     let keep = (keep as f64 * run.settings.chunk_s / PIECE_S / 2.0) as usize;
@@ -129,6 +131,8 @@ pub(crate) fn calibrate(
     let cleaner = Cleaner::new(run, &levels.columns, &levels.good, &probe)?;
     let cleaned = |piece: u64| Ok(cleaner.clean(&*reader.read(piece)?)?.0);
     let (noise, covariance) = pass.noise_and_covariance(channels, cleaned)?;
+    let heard = pass.pieces[pass.pieces.len() / 2];
+    hum::listen(run, &cleaned(heard)?, reader.chunks.own(heard))?;
     let neighbours: Vec<Vec<usize>> =
         (0..channels).map(|channel| near.of(channel).iter().map(|&c| c as usize).collect()).collect();
     let rough = ChannelMatrix::new(run.device, channels, local_whitening(&covariance, &neighbours, WHITENING_FLOOR)?)?;

@@ -15,10 +15,12 @@ use self::{
     observe::{Group, Observed},
     unit::{Layout, Mean, Shape, Unit, add_scaled, dot},
 };
-use crate::{Result, Splitter, matcher::Matcher, prepare::Prepared, run::Driver};
+use crate::{Result, Splitter, calibrate::middle, matcher::Matcher, prepare::Prepared, run::Driver};
 
 /// The fewest spikes of a unit, however short the recording.
 const FEWEST_SPIKES: f64 = 5.0;
+/// A spike that leaves this multiple of its cluster's median energy is a transient, and would swamp the mean.
+const OUTLIER: f64 = 16.0;
 /// No electrode is nearest to more units than this. In a recording that repeats itself every spike is a cluster of its
 /// own, and matching them all would not end.
 pub(crate) const MOST_ON_A_CHANNEL: usize = 16;
@@ -101,10 +103,13 @@ fn cluster(observed: &Observed, shapes: &[Shape], echoes: &[bool], prepared: &Pr
 fn of_features(group: &Group, part: &[u32], channel: u32, subtracted: Option<&Shape>, layout: &Layout) -> Unit {
     let dimensions = layout.dimensions();
     let mut sums = vec![(0.0, 0.0, vec![0.0; dimensions]); layout.knots];
-    for &spike in part {
+    let residual = |spike: u32| &group.features[spike as usize * dimensions..][..dimensions];
+    let energies: Vec<f64> = part.iter().map(|&spike| dot(residual(spike), residual(spike)).into()).collect();
+    let most = OUTLIER * middle(energies.iter().copied()).unwrap_or(0.0);
+    for (&spike, _) in part.iter().zip(energies).filter(|&(_, energy)| energy <= most) {
         let (count, amplitude, features) = &mut sums[group.spikes[spike as usize].knot];
         (*count, *amplitude) = (*count + 1.0, *amplitude + group.spikes[spike as usize].amplitude);
-        add_scaled(features, &group.features[spike as usize * dimensions..][..dimensions], 1.0);
+        add_scaled(features, residual(spike), 1.0);
     }
     let mean = |(knot, (count, amplitude, features)): (usize, (f32, f32, Vec<f32>))| {
         if count == 0.0 {

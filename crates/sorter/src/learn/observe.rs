@@ -76,7 +76,7 @@ pub(super) fn observe(
     let work = |chunk: u64| {
         let (mut traces, _) = prepared.whitened(chunk)?;
         let knots = prepared.knots(chunk);
-        let matches = matcher.subtract(chunk, &knots, &mut traces)?;
+        let matches = matcher.subtract(chunk, &knots, &mut traces)?.spikes;
         if !exploring {
             return Ok((traces, knots, matches, Vec::new(), Vec::new()));
         }
