@@ -17,7 +17,8 @@ pub const CASES: &[Case] = cases![
 ];
 
 /// What these check is decided on the host.
-pub const HOST_CASES: &[Case] = cases![a_steady_tone_is_named, a_nan_outside_the_range_changes_nothing];
+pub const HOST_CASES: &[Case] =
+    cases![frequent_pops_cost_no_small_unit, a_steady_tone_is_named, a_nan_outside_the_range_changes_nothing];
 
 #[track_caller]
 fn assert_finds_only(sorted: &Sorted, signal: &Signal) {
@@ -37,6 +38,22 @@ fn a_transient_is_named_and_costs_no_unit(lab: &Lab) {
         let false_spikes = sorted.times().iter().filter(|time| time.abs_diff(20_003) < 40).count();
         assert_eq!(false_spikes, 0, "kind {at}");
     }
+}
+
+fn frequent_pops_cost_no_small_unit(lab: &Lab) {
+    let mut options = units_at(probes::neuropixels(16).unwrap(), 30.0, &[1, 6, 10, 15]);
+    options.population.rate_hz = 6.0..=6.0;
+    for (unit, snr) in options.population.given.iter_mut().zip([30.0, 8.0, 30.0, 8.0]) {
+        unit.snr = snr;
+    }
+    let mut signal = Signal::new(&options);
+    for pop in 1..40 {
+        let size = (2_000 + 50 * pop as i16) * if pop % 3 == 0 { 1 } else { -1 };
+        signal.frames().skip(pop * 11_987).take(2).for_each(|frame| frame[pop * 7 % 16] += size);
+    }
+    let sorted = lab.sort(&signal.save(lab), "out");
+    sorted.assert_finds_all(&signal.truth);
+    sorted.assert_warns(&["too large for any unit"]);
 }
 
 fn a_step_between_joined_files_makes_no_spike(lab: &Lab) {

@@ -11,6 +11,10 @@ use crate::{
 
 /// A match that explains this multiple of its template's energy is part of something over 5 times the template's size.
 const OVERWHELMED: f32 = 20.0;
+/// So is a match whose amplitude is this many spreads above 1, if this many of those around it repeat their own unit
+/// within half a window, which no neuron does.
+const STRAINED: f32 = 3.5;
+const REPEATS: usize = 2;
 
 /// What a chunk holds of its own, by time and then unit.
 #[derive(Default)]
@@ -58,22 +62,27 @@ impl<'a> Matcher<'a> {
         Ok(matched)
     }
 
-    /// Templates pile up on a transient and leave most of it, which would swamp their means. So an overwhelmed match is
-    /// dropped, with every lesser one that overlaps it. `matches` are in time order.
+    /// Templates pile up on a transient and leave most of it, which would swamp their means. So a match that is
+    /// overwhelmed, or strained amid a pile, is dropped with every lesser one that overlaps it. `matches` are in time order.
     fn without_transients(&self, matches: Vec<Match>) -> Matched {
         let (near, reach) = (self.prepared.layout().near, self.prepared.run.window.samples() as u32);
         let channels = |spike: &Match| near.of(self.shapes[spike.template as usize].channel as usize);
+        let overwhelmed = |spike: &Match| spike.gain > OVERWHELMED * self.energies[spike.template as usize];
+        let strained = |spike: &Match| spike.amplitude > 1.0 + STRAINED * self.options.amplitude_spread;
         let (mut kept, mut transients) = (vec![true; matches.len()], Vec::new());
-        for spike in matches.iter().filter(|spike| spike.gain > OVERWHELMED * self.energies[spike.template as usize]) {
+        for spike in matches.iter().filter(|spike| overwhelmed(spike) || strained(spike)) {
             let first = matches.partition_point(|other| other.sample + reach < spike.sample);
-            let (end, mut best) = (matches.partition_point(|other| other.sample <= spike.sample + reach), true);
-            for at in first..end {
-                if channels(&matches[at]).iter().any(|channel| channels(spike).contains(channel)) {
-                    kept[at] &= matches[at].gain > spike.gain;
-                    best &= matches[at].gain <= spike.gain;
-                }
+            let end = matches.partition_point(|other| other.sample <= spike.sample + reach);
+            let overlaps = |&at: &usize| channels(&matches[at]).iter().any(|channel| channels(spike).contains(channel));
+            let pile: Vec<usize> = (first..end).filter(overlaps).collect();
+            let repeats = |&&at: &&usize| {
+                let mut earlier = matches[first..at].iter().filter(|other| other.template == matches[at].template);
+                earlier.any(|other| matches[at].sample - other.sample < reach / 2)
+            };
+            if overwhelmed(spike) || pile.iter().filter(repeats).count() >= REPEATS {
+                pile.iter().for_each(|&at| kept[at] &= matches[at].gain > spike.gain);
+                transients.extend(pile.iter().all(|&at| matches[at].gain <= spike.gain).then_some(*spike));
             }
-            transients.extend(best.then_some(*spike));
         }
         Matched {
             spikes: matches.into_iter().zip(kept).filter_map(|(spike, kept)| kept.then_some(spike)).collect(),

@@ -146,13 +146,21 @@ pub(crate) fn echoes(
             probe.distance(shapes[unit].channel as usize, shapes[other].channel as usize)
                 <= 2.0 * run.settings.radius_um
         };
-        let beyond_chance = |other: usize| {
-            let chance = (trains[unit].len() * trains[other].len()) as f64 * (2 * gap + 1) as f64 / samples as f64;
-            let seen = count_pairs(&trains[unit], &trains[other], -gap..=gap)? as f64;
-            Ok(if seen > 3.0 * chance + 3.0 { seen - chance } else { 0.0 })
+        let (own, mut leaders, mut by_chance) = (&trains[unit], Vec::new(), 0.0);
+        for other in (0..shapes.len()).filter(|&other| energies[other] > energies[unit] && near(other)) {
+            let chance = (own.len() * trains[other].len()) as f64 * (2 * gap + 1) as f64 / samples as f64;
+            if count_pairs(own, &trains[other], -gap..=gap)? as f64 > 3.0 * chance + 3.0 {
+                leaders.push(&trains[other]);
+                by_chance += chance;
+            }
+        }
+        // Each spike counts once: templates that pile up on a few artefacts make many pairs.
+        let led = |time: u64, train: &[u64]| {
+            let first = train.partition_point(|&other| other + (gap as u64) < time);
+            train.get(first).is_some_and(|&other| other <= time + gap as u64)
         };
-        let larger = (0..shapes.len()).filter(|&other| energies[other] > energies[unit] && near(other));
-        Ok(larger.map(beyond_chance).sum::<Result<f64>>()? > 0.5 * trains[unit].len() as f64)
+        let following = own.iter().filter(|&&time| leaders.iter().any(|train| led(time, train))).count();
+        Ok(following as f64 - by_chance > 0.5 * own.len() as f64)
     };
     (0..shapes.len()).into_par_iter().map(is_echo).collect()
 }
