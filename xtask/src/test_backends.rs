@@ -5,10 +5,10 @@ use std::{
     env, fs,
     io::{self, BufRead, BufReader, Write},
     path::{Path, PathBuf},
-    process::Command,
+    process::{Command, Stdio},
 };
 
-use crate::{Result, answer, cargo, executable, setup, table::Table};
+use crate::{Result, answer, cargo, executable, execute, setup, table::Table};
 
 const BACKENDS: [&str; 3] = ["cpu", "wgpu", "cuda"];
 
@@ -26,6 +26,9 @@ pub struct Options {
     /// First install what cpu and software wgpu need, on Debian or Ubuntu (with sudo, unless run as root)
     #[arg(long)]
     setup: bool,
+    /// Build every test and run none
+    #[arg(long, conflicts_with = "export")]
+    no_run: bool,
     /// Run nothing: build the runtime tests and copy them to this file, for another machine
     #[arg(long, value_name = "FILE")]
     export: Option<PathBuf>,
@@ -55,6 +58,9 @@ pub fn run(options: &Options) -> Result<()> {
     let extra = options.features.iter().map(String::as_str).chain(["kernel-cache"]);
     let features = Vec::from_iter(built.iter().copied().chain(extra).collect::<BTreeSet<_>>()).join(",");
     let build = ["--profile", &options.profile, "--features", &features];
+    if options.no_run {
+        return execute(cargo_test(build).arg("--no-run").stdout(Stdio::inherit()));
+    }
     let runtime = executable(cargo_test(build).args(["--test", "runtime", "--no-run"]), "runtime")?;
     if let Some(path) = &options.export {
         fs::copy(&runtime, path).map_err(|cause| format!("cannot write the file {}: {cause}", path.display()))?;
