@@ -13,10 +13,10 @@ use spikecube_ops::{
 use spikecube_synapse::{
     Neighbourhoods,
     artefacts::{ArtefactOptions, Blanked, blank_artefacts},
-    detect::{self, DetectOptions, detect_spikes},
+    detect::{DetectOptions, detect_spikes},
 };
 
-use crate::{Polarity, Reference, Result, chunks::Frames, run::Run};
+use crate::{Reference, Result, chunks::Frames, run::Run};
 
 const FILTER_ORDER: usize = 3;
 const DELAY_RADIUS: usize = 8;
@@ -119,11 +119,7 @@ impl Finder {
             noise.iter().map(|&noise| if noise > 0.0 { (noise * threshold) as f32 } else { f32::MAX }).collect();
         let mut options = DetectOptions::default();
         options.exclusion = run.samples(EXCLUSION_MS).min(100);
-        options.polarity = match run.settings.polarity {
-            Polarity::Negative => detect::Polarity::Negative,
-            Polarity::Positive => detect::Polarity::Positive,
-            Polarity::Both => detect::Polarity::Both,
-        };
+        options.polarity = run.settings.polarity;
         Ok(Self { heights: Buffer::from_slice(run.device, [heights.len()], &heights)?, options })
     }
 

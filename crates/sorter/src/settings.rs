@@ -3,20 +3,9 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Error, Result};
+pub use spikecube_base::Polarity;
 
-/// The sign of the spikes to look for.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Polarity {
-    /// Troughs.
-    Negative,
-    /// Peaks.
-    Positive,
-    /// Either.
-    Both,
-}
+use crate::{Error, Result};
 
 /// What is subtracted from the channels of a shank.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -24,6 +24,7 @@ mod params;
 mod read;
 mod write;
 
-pub use export::{Export, Features, Label, Unit};
+pub use export::{Export, Features, Unit};
 pub use read::{Folder, read};
+pub use spikecube_model::Label;
 pub use write::write;

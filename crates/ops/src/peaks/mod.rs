@@ -5,19 +5,8 @@ mod find;
 
 pub use candidates::candidates;
 pub use find::{Conditions, Found, find_peaks};
+pub use spikecube_base::Polarity;
 use spikecube_core::{Buffer, Count, Real};
-
-/// Which extremes are peaks.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Polarity {
-    /// Maxima.
-    Positive,
-    /// Minima.
-    Negative,
-    /// Maxima and minima.
-    Both,
-}
 
 /// A list of peaks on a device, by channel and then in time order. Entries past the count hold anything.
 #[derive(Debug)]

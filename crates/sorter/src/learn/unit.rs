@@ -160,7 +160,7 @@ impl Unit {
         let size = |value: f32| match polarity {
             Polarity::Negative => -value,
             Polarity::Positive => value,
-            Polarity::Both => (-value).max(0.6 * value),
+            _ => (-value).max(0.6 * value),
         };
         let sizes = layout.denoised(&mean.waveform, mean.count).into_iter().map(size).enumerate();
         let (peak, _) = sizes.fold((layout.before, 0.0), |best, next| if next.1 > best.1 { next } else { best });

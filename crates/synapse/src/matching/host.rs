@@ -2,13 +2,13 @@
 
 use multiversion::multiversion;
 use rayon::prelude::*;
+use spikecube_base::dot;
 use spikecube_core::{Real, Result};
 
 use super::{
     BLOCK, MOST_FITS, Match, MatchOptions, Plan, RANK, TemplateSet,
     templates::{MEMBER, PAD},
 };
-use crate::lanes::dot;
 
 /// The blocks that one thread searches for every template in turn, so that their traces stay in its cache.
 const STRETCH: usize = 128;

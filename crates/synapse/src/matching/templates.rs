@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use faer::{Mat, Side};
+use spikecube_base::dot;
 use spikecube_core::{Buffer, Device, Error, Result, ensure};
 
 use super::{BLOCK, RANK};
-use crate::{Window, lanes::dot};
+use crate::Window;
 
 /// These bound the kernels' loops and shared memory.
 const MOST_CHANNELS: usize = 512;

@@ -3,10 +3,10 @@
 
 use multiversion::multiversion;
 use rayon::prelude::*;
+use spikecube_base::dot;
 use spikecube_core::{Result, ensure};
 
 use super::Motion;
-use crate::lanes::dot;
 
 /// The raster's depth bins, and the Gaussian that each is smoothed with, in bins.
 const BIN_UM: f64 = 2.0;

@@ -2,10 +2,11 @@
 
 use faer::{Mat, Side, linalg::solvers::DenseSolveCore};
 use rayon::prelude::*;
+use spikecube_base::dot;
 use spikecube_core::{Device, Error, Result, ensure};
 use spikecube_model::Probe;
 
-use crate::{Neighbourhoods, lanes::dot};
+use crate::Neighbourhoods;
 
 /// The channels that each one is interpolated from.
 const SOURCES: usize = 16;

@@ -6,6 +6,7 @@ mod interpolate;
 pub use estimate::{MotionOptions, MotionRaster};
 pub use interpolate::Interpolator;
 use spikecube_core::{Result, ensure};
+pub use spikecube_model::Motion;
 use spikecube_model::Probe;
 
 /// A shank shorter than this, or with rows further apart, does not show a unit at enough depths to follow it.
@@ -26,60 +27,4 @@ pub fn why_untrackable(shank: &Probe) -> Result<Option<String>> {
     let pitch = span / (depths.len() - 1) as f64;
     Ok((pitch > SPARSEST_UM)
         .then(|| format!("its rows are {pitch:.0} µm apart, and following motion takes {SPARSEST_UM} or less")))
-}
-
-/// How far the tissue has moved along `y`, on a grid of times and depths. A unit at `y` is seen at `y + displacement`.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Motion {
-    times_s: Vec<f64>,
-    depths_um: Vec<f64>,
-    displacement_um: Vec<f64>,
-}
-
-/// The grid points either side of `value`, and the weight of the second; the end point beyond the grid.
-fn bracket(grid: &[f64], value: f64) -> (usize, usize, f64) {
-    match grid.partition_point(|&point| point <= value) {
-        0 => (0, 0, 0.0),
-        above if above == grid.len() => (above - 1, above - 1, 0.0),
-        above => (above - 1, above, (value - grid[above - 1]) / (grid[above] - grid[above - 1])),
-    }
-}
-
-impl Motion {
-    /// From `[time, depth]` displacements. Fails unless both axes ascend and are not empty, and the values fill them.
-    pub fn new(times_s: Vec<f64>, depths_um: Vec<f64>, displacement_um: Vec<f64>) -> Result<Self> {
-        let ascends = |axis: &[f64]| !axis.is_empty() && axis.is_sorted_by(|a, b| a < b);
-        ensure!(ascends(&times_s) && ascends(&depths_um), "a motion's times and depths must ascend, and not be empty");
-        let (times, depths, values) = (times_s.len(), depths_um.len(), displacement_um.len());
-        ensure!(times * depths == values, "{values} displacements for {times} times and {depths} depths");
-        let finite = [&times_s, &depths_um, &displacement_um].into_iter().flatten().all(|value| value.is_finite());
-        ensure!(finite, "a motion's times, depths and displacements must be finite");
-        Ok(Self { times_s, depths_um, displacement_um })
-    }
-
-    /// The times of the grid.
-    pub fn times_s(&self) -> &[f64] {
-        &self.times_s
-    }
-
-    /// The depths of the grid.
-    pub fn depths_um(&self) -> &[f64] {
-        &self.depths_um
-    }
-
-    /// `[time, depth]`.
-    pub fn displacement_um(&self) -> &[f64] {
-        &self.displacement_um
-    }
-
-    /// The displacement at any time and depth: linear between grid points, and constant beyond them.
-    pub fn at(&self, time_s: f64, depth_um: f64) -> f64 {
-        let ((early, late, later), (low, high, higher)) =
-            (bracket(&self.times_s, time_s), bracket(&self.depths_um, depth_um));
-        let at_depth = |time: usize| {
-            let row = &self.displacement_um[time * self.depths_um.len()..];
-            row[low] + higher * (row[high] - row[low])
-        };
-        at_depth(early) + later * (at_depth(late) - at_depth(early))
-    }
 }

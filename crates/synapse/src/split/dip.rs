@@ -2,8 +2,7 @@
 //! and join each nearest pair unless the line between them has a dip.
 
 use faer::{Mat, Side, linalg::solvers::Solve};
-
-use crate::lanes::dot;
+use spikecube_base::dot;
 
 const MOST_PARCELS: usize = 16;
 /// The fewest points whose spread measures a density.

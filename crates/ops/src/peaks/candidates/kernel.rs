@@ -71,7 +71,7 @@ fn peaks_count<F: Float, S: Float, N: Size>(
                 let size = match polarity {
                     Polarity::Positive => value,
                     Polarity::Negative => -value,
-                    Polarity::Both => value.abs(),
+                    _ => value.abs(),
                 };
                 tall |= select(size >= height, comptime![1u32 << (step * width + lane)], 0u32);
             }
@@ -89,7 +89,7 @@ fn peaks_count<F: Float, S: Float, N: Size>(
                 let is_peak = match polarity {
                     Polarity::Positive => maximum,
                     Polarity::Negative => minimum,
-                    Polarity::Both => maximum || minimum,
+                    _ => maximum || minimum,
                 };
                 if is_peak {
                     shared[place / 32].fetch_or(1u32 << (place % 32) as u32);

@@ -24,7 +24,7 @@ pub(super) fn correlate<F: Real>(
                 for (place, total) in (group * LAGS..).zip(&mut totals[..sums.len()]) {
                     let (a, b) = (&a[place.saturating_sub(max_lag)..], &b[max_lag.saturating_sub(place)..]);
                     let end = (first + PIECE).min(a.len()).min(b.len());
-                    *total += dot(&a[first.min(end)..end], &b[first.min(end)..end]);
+                    *total += widened_products(&a[first.min(end)..end], &b[first.min(end)..end]);
                 }
             }
             sums.iter_mut().zip(totals).for_each(|(sum, total)| *sum = F::Sum::of(total));
@@ -33,7 +33,7 @@ pub(super) fn correlate<F: Real>(
 }
 
 #[multiversion(targets("x86_64+avx2+fma"))]
-fn dot<F: Real>(a: &[F], b: &[F]) -> f64 {
+fn widened_products<F: Real>(a: &[F], b: &[F]) -> f64 {
     let ((whole_a, rest_a), (whole_b, rest_b)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());
     let mut sums = [F::Sum::of(0.0); LANES];
     for (a, b) in whole_a.iter().zip(whole_b) {

@@ -1,6 +1,6 @@
 //! Histograms of the lags between spikes.
 
-use spikecube_core::{Result, ensure};
+use spikecube_base::{Result, ensure};
 
 use super::Train;
 

@@ -1,4 +1,4 @@
-//! The one error type of `core`, `ops` and `synapse`.
+//! The one error type of `core`, `ops`, `synapse` and `analysis`.
 
 /// A result with this crate's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;

@@ -1,7 +1,7 @@
 //! A sorting against the ground truth, by SpikeInterface's definitions and defaults.
 
 use rayon::prelude::*;
-use spikecube_core::{Result, ensure};
+use spikecube_base::{Result, ensure};
 use spikecube_model::Sorting;
 
 use super::pairing;

@@ -1,8 +1,8 @@
 //! Metrics of a unit's size.
 
-use spikecube_core::Result;
+use spikecube_base::Result;
 
-use super::{check_finite, extremes, median};
+use super::{check_finite, extremes, median_or_nan};
 
 const BINS: usize = 100;
 const MIN_SPIKES: usize = 5 * BINS;
@@ -21,7 +21,7 @@ pub fn amplitude_cutoff(amplitudes: &[f32]) -> Result<f64> {
     if amplitudes.len() < MIN_SPIKES {
         return Ok(f64::NAN);
     }
-    let sign = if median(amplitudes.iter().map(|&value| value.into())) < 0.0 { -1.0 } else { 1.0 };
+    let sign = if median_or_nan(amplitudes.iter().map(|&value| value.into())) < 0.0 { -1.0 } else { 1.0 };
     let heights = smoothed(&histogram(amplitudes.iter().map(|&value| sign * f64::from(value))));
     let missed = heights.iter().rev().take_while(|&&height| height < heights[0]).sum::<u64>() as f64;
     Ok((missed / (amplitudes.len() as f64 + missed)).min(0.5))

@@ -3,14 +3,14 @@
 //! All run on the host, on plain slices. A metric that too few spikes or too short a recording leave undefined is NaN.
 //!
 //! ```
-//! use spikecube_synapse::metrics::Train;
+//! use spikecube_analysis::metrics::Train;
 //!
 //! // Four spikes in two seconds; the middle two are 0.5 ms apart.
 //! let train = Train::new(&[1_000, 20_000, 20_015, 50_000], 0..60_000, 30_000.0)?;
 //! assert_eq!(train.firing_rate(), 2.0);
 //! assert_eq!(train.isi_violations(1.5)?.count, 1);
 //! assert_eq!(train.autocorrelogram(4.0, 1.0)?, [0, 1, 1, 0]);
-//! # Ok::<(), spikecube_core::Error>(())
+//! # Ok::<(), spikecube_base::Error>(())
 //! ```
 
 mod amplitude;
@@ -21,7 +21,7 @@ mod train;
 
 pub use amplitude::amplitude_cutoff;
 pub use compare::{Comparison, TrueUnit, compare};
-use spikecube_core::{Result, ensure};
+use spikecube_base::{Result, ensure};
 pub use train::{Drift, Train, Violations};
 
 /// What is known of a unit besides its spike times. The metrics of what is left out are NaN.
@@ -111,12 +111,9 @@ fn check_finite(name: &str, values: &[f32]) -> Result<()> {
     Ok(())
 }
 
-/// The median of one or more values; of an even number, the mean of the middle two.
-fn median(values: impl IntoIterator<Item = f64>) -> f64 {
-    let mut values: Vec<_> = values.into_iter().collect();
-    let len = values.len();
-    let (below, &mut middle, _) = values.select_nth_unstable_by(len / 2, f64::total_cmp);
-    if len % 2 == 1 { middle } else { middle.midpoint(extremes(below.iter().copied())[1]) }
+/// NaN of no values, as any metric that is undefined.
+fn median_or_nan(values: impl IntoIterator<Item = f64>) -> f64 {
+    spikecube_base::median(values).unwrap_or(f64::NAN)
 }
 
 fn extremes(values: impl IntoIterator<Item = f64>) -> [f64; 2] {

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use spikecube_core::{Result, ensure};
+use spikecube_base::{Result, ensure};
 
-use super::{check_finite, extremes, median};
+use super::{check_finite, extremes, median_or_nan};
 use crate::merge::check_order;
 
 /// The spike times of one unit, with the stretch of the recording that was sorted.
@@ -124,18 +124,18 @@ impl<'a> Train<'a> {
             let inside;
             (inside, depths) = depths.split_at(times.len());
             if times.len() >= min_spikes && interval(times[0]) < intervals {
-                medians.push(median(inside.iter().map(|&depth| depth.into())));
+                medians.push(median_or_nan(inside.iter().map(|&depth| depth.into())));
             }
         }
         if intervals < 2 || 2 * (medians.len() as u64) < intervals {
             return Ok(Drift::UNKNOWN);
         }
         let (values, count) = (|| medians.iter().copied(), medians.len() as f64);
-        let ([low, high], mean, middle) = (extremes(values()), values().sum::<f64>() / count, median(values()));
+        let ([low, high], mean, middle) = (extremes(values()), values().sum::<f64>() / count, median_or_nan(values()));
         Ok(Drift {
             ptp: high - low,
             std: (values().map(|value| (value - mean).powi(2)).sum::<f64>() / count).sqrt(),
-            mad: median(values().map(|value| (value - middle).abs())),
+            mad: median_or_nan(values().map(|value| (value - middle).abs())),
         })
     }
 

@@ -2,9 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use spikecube_core::{Result, ensure};
-
-use crate::lanes::dot;
+use spikecube_base::{Result, dot, ensure};
 
 /// Two waveforms on the channels that they share, at the lag that suits them best.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -33,11 +31,11 @@ impl Likeness {
 /// Fails unless their rows have one length, and there is a lag.
 ///
 /// ```
-/// use spikecube_synapse::merge::compare_waveforms;
+/// use spikecube_analysis::merge::compare_waveforms;
 ///
 /// let likeness = compare_waveforms((&[3], &[0.0, 2.0, 0.0, 0.0]), (&[3], &[0.0, 0.0, 1.0, 0.0]), -2..=2)?;
 /// assert_eq!((likeness.lag, likeness.cosine()), (1, 1.0));
-/// # Ok::<(), spikecube_core::Error>(())
+/// # Ok::<(), spikecube_base::Error>(())
 /// ```
 pub fn compare_waveforms(a: (&[u32], &[f32]), b: (&[u32], &[f32]), lags: RangeInclusive<isize>) -> Result<Likeness> {
     let len = a.1.len().checked_div(a.0.len()).unwrap_or(0);

@@ -1,0 +1,6 @@
+#![doc = include_str!("../README.md")]
+
+pub mod merge;
+pub mod metrics;
+
+pub use spikecube_base::{Error, Result};

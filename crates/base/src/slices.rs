@@ -1,0 +1,44 @@
+//! Arithmetic on slices.
+
+use std::iter::Sum;
+
+use num_traits::{Float, NumAssign};
+
+/// The dot product, summed in 16 lanes. The result is the same on every processor.
+#[inline(always)]
+pub fn dot<S: Float + NumAssign + Sum>(a: &[S], b: &[S]) -> S {
+    let ((a_lanes, a_rest), (b_lanes, b_rest)) = (a.as_chunks::<16>(), b.as_chunks::<16>());
+    let mut sums = [S::zero(); 16];
+    for (a, b) in a_lanes.iter().zip(b_lanes) {
+        for lane in 0..16 {
+            sums[lane] += a[lane] * b[lane];
+        }
+    }
+    for half in [8, 4] {
+        for lane in 0..half {
+            sums[lane] += sums[lane + half];
+        }
+    }
+    (sums[0] + sums[2]) + (sums[1] + sums[3]) + a_rest.iter().zip(b_rest).map(|(&a, &b)| a * b).sum()
+}
+
+/// Adds `scale` times each of `values` to its sum.
+#[inline]
+pub fn add_scaled(sums: &mut [f32], values: &[f32], scale: f32) {
+    sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += scale * value);
+}
+
+/// The median; of an even number of values, the mean of the middle two. `None` of no values.
+pub fn median<T: Into<f64>>(values: impl IntoIterator<Item = T>) -> Option<f64> {
+    median_of(values.into_iter().map(T::into).collect())
+}
+
+fn median_of(mut values: Vec<f64>) -> Option<f64> {
+    let len = values.len();
+    if len == 0 {
+        return None;
+    }
+    let (below, &mut upper, _) = values.select_nth_unstable_by(len / 2, f64::total_cmp);
+    let lower = below.iter().copied().max_by(f64::total_cmp).filter(|_| len.is_multiple_of(2));
+    Some(lower.map_or(upper, |lower| upper.midpoint(lower)))
+}
