@@ -4,6 +4,7 @@ mod error;
 mod label;
 mod motion;
 mod probe;
+pub mod record;
 mod sorting;
 mod source;
 
