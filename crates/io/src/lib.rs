@@ -1,5 +1,6 @@
 #![doc = include_str!("../README.md")]
 
+pub mod events;
 mod files;
 mod mtscomp;
 mod neuropixels;
@@ -10,6 +11,7 @@ pub mod phy;
 mod probe;
 mod recording;
 mod spikeglx;
+mod table;
 
 pub use output::OutputFolder;
 pub use probe::ProbeFile;

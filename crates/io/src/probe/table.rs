@@ -3,30 +3,11 @@
 use spikecube_model::MAX_CHANNELS;
 
 use super::{Draft, micrometres};
-use crate::{Error, Result, files::excerpt};
-
-/// The header must be among this many first rows; titles may stand above it.
-const HEADER_ROWS: usize = 50;
-
-struct Row {
-    line: u64,
-    cells: Vec<String>,
-}
-
-impl Row {
-    fn error(&self, problem: impl std::fmt::Display) -> Error {
-        Error::invalid(format!("line {}: {problem}", self.line))
-    }
-
-    fn cell(&self, column: usize) -> &str {
-        self.cells.get(column).map_or("", String::as_str)
-    }
-
-    fn number(&self, column: usize, name: &str) -> Result<f64> {
-        let cell = self.cell(column);
-        number(cell).ok_or_else(|| self.error(format!("{name} is {}: write a plain number", excerpt(cell))))
-    }
-}
+use crate::{
+    Error, Result,
+    files::excerpt,
+    table::{self, HEADER_ROWS, Row, SEPARATORS, is_comment, number, rows},
+};
 
 /// Where the values are in a row.
 struct Columns {
@@ -39,9 +20,7 @@ struct Columns {
 }
 
 pub(super) fn parse(text: &str) -> Result<Draft> {
-    let text = text.replace("\r\n", "\n").replace('\r', "\n");
-    // A comma may be a decimal mark, so the other separators are tried first.
-    const SEPARATORS: [u8; 5] = *b"\t;|, ";
+    let text = table::with_line_feeds(text);
     // numpy.savetxt writes the header as a comment, but a comment may also just speak of x and y.
     for (commented, separator) in [false, true].into_iter().flat_map(|of| SEPARATORS.map(|separator| (of, separator))) {
         let first = rows(&text, separator, HEADER_ROWS);
@@ -51,12 +30,7 @@ pub(super) fn parse(text: &str) -> Result<Draft> {
                 // Exports that are pasted together repeat their header.
                 let body = all.iter().skip(at + 1).filter(|other| other.cells != row.cells && !is_comment(other));
                 let body: Vec<_> = body.collect();
-                // Unquoted decimal commas make such rows, and would shift every value after them.
-                let spills =
-                    |other: &&&Row| other.cells.iter().skip(row.cells.len()).any(|cell| number(cell).is_some());
-                if let Some(wide) = body.iter().find(spills) {
-                    return Err(wide.error("it has more numbers than the header has names: name every column"));
-                }
+                table::check_width(&body, row.cells.len())?;
                 check_comments(&all[at + 1..], &columns)?;
                 return contacts(&body, &columns, separator);
             }
@@ -77,28 +51,6 @@ pub(super) fn parse(text: &str) -> Result<Draft> {
     Err(Error::invalid("no columns named x and y were found: give a row for each channel, under the header x,y,shank"))
 }
 
-/// The first `most` rows that are not empty, without empty cells at their ends.
-fn rows(text: &str, separator: u8, most: usize) -> Vec<Row> {
-    let mut reader = csv::ReaderBuilder::new();
-    let reader = reader.delimiter(separator).has_headers(false).flexible(true).from_reader(text.as_bytes());
-    let row = |record: csv::StringRecord| {
-        let cells = record.iter().map(|cell| cell.trim().trim_matches(['"', '\'', '\x1a', '\u{200b}', '\u{feff}']));
-        let mut cells: Vec<_> = cells.filter(|cell| separator != b' ' || !cell.is_empty()).map(String::from).collect();
-        cells.truncate(cells.iter().rposition(|cell| !cell.is_empty())? + 1);
-        // The position is where reading began, which is before any empty lines.
-        let position = record.position()?;
-        let empty = text.as_bytes()[position.byte() as usize..].iter().take_while(|&&byte| byte == b'\n').count();
-        Some(Row { line: position.line() + empty as u64, cells })
-    };
-    reader.into_records().map_while(Result::ok).filter_map(row).take(most).collect()
-}
-
-fn is_comment(row: &Row) -> bool {
-    // A spreadsheet's errors, such as #REF!, start the same way.
-    let first = row.cell(0);
-    first.starts_with('#') && !(first == "#N/A" || (first.ends_with(['!', '?']) && !first.contains(' ')))
-}
-
 /// Where a row's place is its channel, one that is commented out would move all those after it.
 fn check_comments(rows: &[Row], columns: &Columns) -> Result<()> {
     if columns.channel.is_some() {
@@ -113,10 +65,6 @@ fn check_comments(rows: &[Row], columns: &Columns) -> Result<()> {
         Some(row) => Err(row.error("a row is commented out, and rows count the channels: add a column named channel")),
         None => Ok(()),
     }
-}
-
-fn number(cell: &str) -> Option<f64> {
-    cell.replace(',', ".").replace('\u{2212}', "-").parse().ok().filter(|value: &f64| value.is_finite())
 }
 
 /// The columns that a row names, if it names x and y.
@@ -221,26 +169,12 @@ fn contacts(body: &[&Row], columns: &Columns, separator: u8) -> Result<Draft> {
     Ok(draft)
 }
 
-/// Refuses `1,200`, and `1.200` in a table with signs of decimal commas, unless another cell shows that the mark is a decimal one.
+/// Refuses positions whose mark could separate thousands. A point is doubted where there are signs of decimal commas.
 fn check_marks(body: &[&Row], columns: &Columns, separator: u8) -> Result<()> {
     let cells = body.iter().flat_map(|row| columns.axes.map(|(column, _)| (row, row.cell(column))));
     let any = |test: fn(&str) -> bool| cells.clone().any(|(_, cell)| test(cell));
     // A decimal keeps its last zero only where every number is given the same digits.
     let padded = any(|cell| cell.contains('.') && cell.ends_with('0')) && any(|cell| !cell.contains('.'));
     let doubt_points = separator == b';' || any(|cell| cell.contains(',')) || (separator == b'\t' && padded);
-    for mark in [',', '.'].into_iter().take(if doubt_points { 2 } else { 1 }) {
-        let mut marked = cells.clone().filter(|(_, cell)| cell.contains(mark));
-        let could_be_thousands = |cell: &str| {
-            let parts = cell.trim_start_matches('-').split_once(mark);
-            parts.is_some_and(|(whole, rest)| {
-                (1..=3).contains(&whole.len()) && !whole.starts_with('0') && rest.len() == 3
-            })
-        };
-        if marked.clone().all(|(_, cell)| could_be_thousands(cell))
-            && let Some((row, cell)) = marked.next()
-        {
-            return Err(row.error(format!("{cell} could be thousands or a decimal: write it without the separator")));
-        }
-    }
-    Ok(())
+    table::check_marks(cells, doubt_points)
 }

@@ -2,6 +2,7 @@
 
 mod arrays;
 mod damage;
+mod events;
 mod openephys;
 mod phy;
 mod probes;
