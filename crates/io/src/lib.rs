@@ -11,6 +11,7 @@ pub mod phy;
 mod probe;
 mod recording;
 mod spikeglx;
+mod stream;
 mod table;
 
 pub use output::OutputFolder;

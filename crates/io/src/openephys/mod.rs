@@ -7,15 +7,12 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use spikecube_model::{SampleType, SourceInfo};
 
-use self::settings::Band;
+use self::settings::{Band, LOWEST_AP_RATE};
 use crate::{
     Error, Result,
     files::{self, bad, within},
-    recording::Stream,
+    stream::Stream,
 };
-
-/// Neuropixels LF bands run at 2.5 kHz and AP bands at 30 kHz.
-const LOWEST_AP_RATE: f64 = 10_000.0;
 
 const FORMAT: &str = "Open Ephys";
 const LF_REFUSAL: &str = "this is the LF band, which holds no spikes: choose the probe's AP stream with --stream";

@@ -5,12 +5,14 @@ use std::{collections::BTreeMap, path::Path};
 use roxmltree::{Document, Node};
 use spikecube_model::{MAX_CHANNELS, Probe, SourceInfo};
 
-use super::LOWEST_AP_RATE;
 use crate::{
     Error, Result,
     files::{self, bad, excerpt},
     neuropixels::{Base, Part},
 };
+
+/// Neuropixels LF bands run at 2.5 kHz and AP bands at 30 kHz.
+pub(super) const LOWEST_AP_RATE: f64 = 10_000.0;
 
 /// An electrode's position and shank.
 type Site = ([f64; 2], u32);

@@ -1,8 +1,8 @@
 //! The one entry point for recordings of every format.
 
 mod find;
+mod open;
 mod options;
-mod stream;
 
 use std::{
     collections::HashSet,
@@ -14,8 +14,7 @@ use serde_json::json;
 use spikecube_model::{Probe, Source, SourceInfo};
 
 pub use self::options::Options;
-pub(crate) use self::stream::{Length, Stream};
-use crate::{Error, ProbeFile, Result, files::bad, mtscomp};
+use crate::{Error, ProbeFile, Result, files::bad, mtscomp, stream::Stream};
 
 /// A SpikeGLX, Open Ephys, mtscomp or raw recording of one or more files, open read-only.
 #[derive(Debug)]
@@ -42,7 +41,7 @@ impl Recording {
         let (mut names, mut streams, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
         for path in paths {
             let (name, found) = find::find(path.as_ref(), options.stream.as_deref(), &mut warnings)?;
-            streams.push(Stream::open(found, options, probe.as_ref())?);
+            streams.push(open::stream(found, options, probe.as_ref())?);
             names.push(name);
         }
         let Some(first) = streams.first() else { return Err(Error::invalid("no recording was given: name one")) };

@@ -4,11 +4,10 @@ use std::{fmt::Display, path::PathBuf};
 
 use spikecube_model::{Probe, SampleType, SourceInfo};
 
-use super::Stream;
-use crate::{Error, ProbeFile, Result, files};
-
-/// Rates closer than this, relatively, are the same: a calibrated 30 kHz clock is off by less than 1 Hz.
-pub(super) const RATE_TOLERANCE: f64 = 1e-4;
+use crate::{
+    Error, ProbeFile, Result, files,
+    stream::{RATE_TOLERANCE, Stream, close},
+};
 
 /// Gains closer than this, relatively, are the same: people type 2.34 for 2.34375.
 const GAIN_TOLERANCE: f64 = 0.01;
@@ -39,10 +38,6 @@ pub struct Options {
     pub uv_per_bit: Option<f64>,
     /// Bytes before the first frame of each raw file.
     pub offset: Option<u64>,
-}
-
-pub(super) fn close(a: f64, b: f64, tolerance: f64) -> bool {
-    (a - b).abs() <= tolerance * b.abs()
 }
 
 impl Options {

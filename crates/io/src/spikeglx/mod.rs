@@ -15,7 +15,7 @@ use crate::{
     Result,
     files::{self, excerpt},
     neuropixels::{self, Base, Part},
-    recording::{Length, Stream},
+    stream::{Length, Stream},
 };
 
 /// Whether a file's name says that it holds no spikes.

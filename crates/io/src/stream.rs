@@ -4,16 +4,18 @@ use std::path::{Path, PathBuf};
 
 use spikecube_model::{MAX_CHANNELS, SourceInfo};
 
-use super::{
-    Options,
-    find::{Found, sibling},
-    options::{RATE_TOLERANCE, close},
-};
 use crate::{
-    ProbeFile, Result, files,
-    files::{DataFile, bad, within},
-    mtscomp, spikeglx,
+    Result,
+    files::{DataFile, bad},
+    mtscomp,
 };
+
+/// Rates closer than this, relatively, are the same: a calibrated 30 kHz clock is off by less than 1 Hz.
+pub(crate) const RATE_TOLERANCE: f64 = 1e-4;
+
+pub(crate) fn close(a: f64, b: f64, tolerance: f64) -> bool {
+    (a - b).abs() <= tolerance * b.abs()
+}
 
 /// What the metadata says of the data file's length.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -65,33 +67,8 @@ impl Stream {
         }
     }
 
-    pub(super) fn open(found: Found, options: &Options, probe: Option<&ProbeFile>) -> Result<Self> {
-        let compressed = |data: &Path| files::extension(data) == "cbin";
-        let index_path = |data: &Path| sibling(data, &["ch"]).unwrap_or(data.with_extension("ch"));
-        let mut stream = match found {
-            Found::SpikeGlx { meta, data } => spikeglx::read(&meta, &data)?,
-            Found::OpenEphys(path, stream) => stream.read(&path, probe.is_some())?,
-            Found::Settings(path, band) => band.read(&path)?,
-            Found::Damaged(_, error) => return Err(error),
-            Found::Bare(data) if compressed(&data) => {
-                Self::new("mtscomp", mtscomp::Index::read(&index_path(&data))?.info, &data)
-            }
-            Found::Bare(data) => options.raw(data, probe)?,
-        };
-        if compressed(&stream.data) {
-            stream.attach(index_path(&stream.data))?;
-        }
-        options.apply(&mut stream, probe)?;
-        if stream.data.exists() {
-            stream.file = Some(DataFile::open(&stream.data)?);
-        }
-        stream.measure()?;
-        within(stream.metadata.first().unwrap_or(&stream.data), stream.info.check())?;
-        Ok(stream)
-    }
-
     /// Reads the `.ch` file at `path`.
-    fn attach(&mut self, path: PathBuf) -> Result<()> {
+    pub fn attach(&mut self, path: PathBuf) -> Result<()> {
         let index = mtscomp::Index::read(&path)?;
         let (packed, held) = (layout(&index.info), layout(&self.info));
         if packed != held {
@@ -103,12 +80,12 @@ impl Stream {
     }
 
     /// Whether anything tells the number of frames.
-    pub(super) fn has_length(&self) -> bool {
+    pub fn has_length(&self) -> bool {
         self.file.is_some() || self.index.is_some() || matches!(self.length, Length::Bytes(_))
     }
 
     /// Sets the number of frames.
-    fn measure(&mut self) -> Result<()> {
+    pub fn measure(&mut self) -> Result<()> {
         let (name, frame) = (self.data.display(), self.info.frame_bytes() as u64);
         let bytes = match (&self.index, &self.file, self.length) {
             (Some(index), file, _) => {
@@ -168,7 +145,7 @@ impl Stream {
     }
 
     /// Checks that `next` can follow this stream in one recording.
-    pub(super) fn check_join(&self, next: &Self) -> Result<()> {
+    pub fn check_join(&self, next: &Self) -> Result<()> {
         let (a, b) = (&self.info, &next.info);
         let difference = if layout(a) != layout(b) {
             format!("it has {}, not {}", layout(b), layout(a))

@@ -1,0 +1,39 @@
+//! From a stream that was found to one that is open, by the reader of its format.
+
+use std::path::Path;
+
+use super::{
+    find::{Found, sibling},
+    options::Options,
+};
+use crate::{
+    ProbeFile, Result,
+    files::{self, DataFile, within},
+    mtscomp, spikeglx,
+    stream::Stream,
+};
+
+pub(super) fn stream(found: Found, options: &Options, probe: Option<&ProbeFile>) -> Result<Stream> {
+    let compressed = |data: &Path| files::extension(data) == "cbin";
+    let index_path = |data: &Path| sibling(data, &["ch"]).unwrap_or(data.with_extension("ch"));
+    let mut stream = match found {
+        Found::SpikeGlx { meta, data } => spikeglx::read(&meta, &data)?,
+        Found::OpenEphys(path, stream) => stream.read(&path, probe.is_some())?,
+        Found::Settings(path, band) => band.read(&path)?,
+        Found::Damaged(_, error) => return Err(error),
+        Found::Bare(data) if compressed(&data) => {
+            Stream::new("mtscomp", mtscomp::Index::read(&index_path(&data))?.info, &data)
+        }
+        Found::Bare(data) => options.raw(data, probe)?,
+    };
+    if compressed(&stream.data) {
+        stream.attach(index_path(&stream.data))?;
+    }
+    options.apply(&mut stream, probe)?;
+    if stream.data.exists() {
+        stream.file = Some(DataFile::open(&stream.data)?);
+    }
+    stream.measure()?;
+    within(stream.metadata.first().unwrap_or(&stream.data), stream.info.check())?;
+    Ok(stream)
+}
