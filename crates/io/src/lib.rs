@@ -1,5 +1,6 @@
 #![doc = include_str!("../README.md")]
 
+mod companion;
 pub mod events;
 mod files;
 mod mtscomp;

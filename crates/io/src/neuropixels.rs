@@ -2,6 +2,18 @@
 //!
 //! The figures are those of Bill Karsh's ProbeTable (version 1.8), which SpikeGLX and probeinterface also use.
 
+/// The turn on which each channel of the 128-channel base is sampled.
+const TURNS_128: [u8; 128] = [
+    2, 4, 6, 8, 10, 0, 2, 4, 6, 8, 0, 0, 5, 6, 7, 2, 4, 3, 3, 9, 5, 10, 11, 7, 1, 1, 1, 3, 3, 5, 7, 9, 11, 1, 3, 5, 7,
+    9, 11, 0, 4, 10, 2, 2, 8, 1, 0, 6, 11, 6, 4, 7, 8, 2, 5, 10, 0, 9, 11, 10, 3, 9, 8, 1, 7, 6, 11, 5, 4, 1, 3, 2, 9,
+    4, 0, 5, 6, 10, 7, 8, 8, 3, 2, 6, 0, 0, 4, 2, 10, 5, 7, 9, 11, 1, 3, 5, 7, 9, 11, 1, 1, 3, 3, 3, 9, 5, 4, 11, 7, 1,
+    1, 10, 0, 9, 8, 11, 2, 2, 6, 8, 10, 0, 2, 4, 6, 8, 10, 0,
+];
+
+/// What to say of a Neuropixels AP stream whose sample shifts are not known.
+pub(crate) const UNKNOWN_SHIFTS: &str = "the metadata does not tell when each channel of this Neuropixels probe is \
+    sampled, so the channels are not aligned in time, and less of their common noise is removed";
+
 /// The amplifiers and converters of a probe.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Base {
@@ -30,9 +42,10 @@ impl Part {
         const BITS_14: Base = Two { gain: 80.0, max_int: 8192.0 };
         const BITS_12: Base = Two { gain: 100.0, max_int: 2048.0 };
         let number = match number {
-            "PRB_1_2_0480_2" | "PRB_1_4_0480_1" | "PRB_1_4_0480_1_C" => 1000,
-            "PRB2_1_2_0640_0" => 2000,
-            "PRB2_4_2_0640_0" => 2010,
+            // The old part numbers begin with the generation, and from 2.0 on the shanks. The rest is the packaging.
+            _ if number.starts_with("PRB_1_") => 1000,
+            _ if number.starts_with("PRB2_1_") => 2000,
+            _ if number.starts_with("PRB2_4_") => 2010,
             _ => number.strip_prefix("NP")?.parse().ok()?,
         };
         let (base, columns, pitch, inset, shank_pitch) = match number {
@@ -80,12 +93,11 @@ impl Part {
 
     /// When a channel is sampled, as a fraction of the period. Each converter takes every second channel of a block.
     pub fn sample_shift(&self, channel: usize) -> Option<f64> {
-        let turns = match self.base {
-            Base::One => 12,
-            Base::One128 => return None,
-            Base::Two { .. } => 16,
-        };
-        Some(sample_shift(channel / 2 % turns, turns))
+        Some(match self.base {
+            Base::One => sample_shift(channel / 2 % 12, 12),
+            Base::One128 => sample_shift(usize::from(*TURNS_128.get(channel)?), 12),
+            Base::Two { .. } => sample_shift(channel / 2 % 16, 16),
+        })
     }
 }
 

@@ -39,6 +39,8 @@ pub(crate) struct Stream {
     pub refusal: Option<String>,
     /// Whether another program has already corrected the sample shifts.
     pub aligned: bool,
+    /// The columns of neural channels that the metadata says not to use.
+    pub unused: Vec<usize>,
     /// The probe's serial number, and when the file was begun, as text that sorts by time.
     pub serial: Option<String>,
     pub begun: Option<String>,
@@ -59,6 +61,7 @@ impl Stream {
             metadata: Vec::new(),
             refusal: None,
             aligned: false,
+            unused: Vec::new(),
             serial: None,
             begun: None,
             warnings: Vec::new(),

@@ -11,6 +11,7 @@ use self::settings::{Band, LOWEST_AP_RATE};
 use crate::{
     Error, Result,
     files::{self, bad, within},
+    neuropixels::UNKNOWN_SHIFTS,
     stream::Stream,
 };
 
@@ -32,6 +33,8 @@ pub(crate) struct Continuous {
     #[serde(default)]
     source_processor_name: String,
     source_processor_id: Option<u64>,
+    /// The record node.
+    recorded_processor_id: Option<u64>,
     /// From GUI 0.6 on.
     stream_name: Option<String>,
     /// Before GUI 0.6.
@@ -133,6 +136,11 @@ impl Continuous {
                 stream.warnings.push(format!("{} {problem}: give their positions with --probe", settings.display()));
             }
         }
+        // ONIX has a source of its own, and names the probe only in the stream.
+        let is_multiplexed = self.is_neuropixels() || self.folder_name.contains("Neuropixels");
+        if is_multiplexed && electrodes && self.sample_rate >= LOWEST_AP_RATE && stream.info.sample_shifts.is_none() {
+            stream.warnings.push(UNKNOWN_SHIFTS.into());
+        }
         Ok(stream)
     }
 
@@ -148,7 +156,8 @@ impl Continuous {
         // A channel keeps its name through channel maps and subsets, but versions differ on whether the first is 0 or 1.
         let numbers: Option<Vec<_>> = stream.info.channels.iter().map(|&at| self.channels[at].number()).collect();
         let Some(numbers) = numbers else { return Ok(()) };
-        let chain = || band.recorded.iter().copied().filter(|&channel| channel < band.sites.len());
+        let recorded = band.recorded(self.recorded_processor_id);
+        let chain = || recorded.iter().copied().filter(|&channel| channel < band.sites.len());
         let first = if numbers.contains(&0) {
             Some(0)
         } else if numbers.contains(&band.sites.len()) || self.stream_name.is_none() {
@@ -186,13 +195,17 @@ impl Band {
 
     /// What the settings file at `path` says of a stream, where no recording lies beside it.
     pub fn read(&self, path: &Path) -> Result<Stream> {
-        let mut info = within(path, SourceInfo::new(self.sample_rate, 0, self.recorded.len(), SampleType::I16))?;
-        info.channels.retain(|&column| self.sites.is_empty() || self.recorded[column] < self.sites.len());
-        let channels: Vec<_> = info.channels.iter().map(|&column| self.recorded[column]).collect();
+        let recorded = self.recorded(None);
+        let mut info = within(path, SourceInfo::new(self.sample_rate, 0, recorded.len(), SampleType::I16))?;
+        info.channels.retain(|&column| self.sites.is_empty() || recorded[column] < self.sites.len());
+        let channels: Vec<_> = info.channels.iter().map(|&column| recorded[column]).collect();
         within(path, self.place(&channels, &mut info))?;
         let mut stream = Stream::new(FORMAT, info, &experiment_path(path).join("continuous.dat"));
         stream.metadata.push(path.into());
         stream.refusal = self.is_auxiliary().then(|| LF_REFUSAL.into());
+        if !self.is_auxiliary() && stream.info.sample_shifts.is_none() {
+            stream.warnings.push(UNKNOWN_SHIFTS.into());
+        }
         Ok(stream)
     }
 }

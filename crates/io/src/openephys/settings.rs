@@ -1,6 +1,9 @@
 //! `settings.xml`: the Neuropixels streams of a signal chain, and where their electrodes are.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
 
 use roxmltree::{Document, Node};
 use spikecube_model::{MAX_CHANNELS, Probe, SourceInfo};
@@ -25,14 +28,29 @@ pub(crate) struct Band {
     pub serial: String,
     pub processor: String,
     pub sample_rate: f64,
-    /// The hardware channel of each column that the first record node stores; the sync channel is past the sites.
-    pub recorded: Vec<usize>,
+    /// The columns that the source gives; a sync channel is past the sites.
+    columns: usize,
+    /// What each record node stores of it, in the order of the chain.
+    stored: Vec<Stored>,
     /// The site of each hardware channel; empty if the file does not say.
     pub sites: Vec<Site>,
     part: Option<Part>,
 }
 
+/// The hardware channel of each column that one record node stores.
+#[derive(Debug, Clone)]
+struct Stored {
+    node: String,
+    channels: Vec<usize>,
+}
+
 impl Band {
+    /// The hardware channel of each column that this record node stores, or else the first.
+    pub fn recorded(&self, node: Option<u64>) -> Vec<usize> {
+        let own = self.stored.iter().find(|stored| node.is_some_and(|node| stored.node == node.to_string()));
+        own.or(self.stored.first()).map_or_else(|| (0..self.columns).collect(), |stored| stored.channels.clone())
+    }
+
     /// Sets the probe and sample shifts, from the hardware channel of each neural channel.
     pub fn place(&self, channels: &[usize], info: &mut SourceInfo) -> Result<()> {
         let sites: Option<(Vec<_>, Vec<_>)> = channels.iter().map(|&at| self.sites.get(at).copied()).collect();
@@ -88,7 +106,8 @@ fn source(processor: Node, legacy: bool) -> Result<Vec<Band>> {
             serial: text(probe, "probe_serial_number").into(),
             processor: id.into(),
             sample_rate: 30_000.0,
-            recorded: (0..sites.len()).collect(),
+            columns: sites.len(),
+            stored: Vec::new(),
             sites,
             part,
         }));
@@ -113,8 +132,9 @@ fn source(processor: Node, legacy: bool) -> Result<Vec<Band>> {
         seen += usize::from(sample_rate >= LOWEST_AP_RATE);
         if let Some(probe) = seen.checked_sub(1).and_then(|index| probes.get(index)) {
             let name = text(stream, "name");
-            let recorded = recorded(processor, name, columns.min(MAX_CHANNELS + 1));
-            bands.push(Band { name: name.into(), sample_rate, recorded, ..probe.clone() });
+            let columns = columns.min(MAX_CHANNELS + 1);
+            let stored = follow(processor, name, columns);
+            bands.push(Band { name: name.into(), sample_rate, columns, stored, ..probe.clone() });
         }
     }
     if seen != probes.len() {
@@ -163,26 +183,38 @@ fn sites(probe: Node, part: Option<Part>, legacy: bool) -> Result<Vec<Vec<Site>>
     streams.into_values().map(complete).collect()
 }
 
-/// Follows a stream down the chain, through channel maps, to what the first record node keeps of it.
-fn recorded(source: Node, stream: &str, columns: usize) -> Vec<usize> {
+/// Follows a stream down the chain, through channel maps, to what each record node keeps of it.
+fn follow(source: Node, stream: &str, columns: usize) -> Vec<Stored> {
     let mut order: Vec<_> = (0..columns).collect();
+    let mut stored = Vec::new();
     for processor in source.next_siblings() {
-        let index = children(processor, "STREAM").position(|node| text(node, "name") == stream);
-        let custom = children(processor, "CUSTOM_PARAMETERS").next();
-        let settings = custom.zip(index).and_then(|(custom, index)| children(custom, "STREAM").nth(index));
+        let mut streams = children(processor, "STREAM").enumerate();
+        let Some((index, listed)) = streams.find(|&(_, node)| text(node, "name") == stream) else { continue };
+        // A processor's own settings list its streams again, under CUSTOM_PARAMETERS or, in GUI 0.6.0, its editor.
+        let settings = named(processor, "STREAM").filter(|node| node.parent() != Some(processor)).nth(index);
         let name = text(processor, "name");
         if name.contains("Record Node") {
-            let state = settings.map_or("", |settings| text(settings, "recording_state"));
-            if state.len() == order.len() && state.starts_with(['0', '1']) {
-                order = order.into_iter().zip(state.bytes()).filter(|pair| pair.1 == b'1').map(|pair| pair.0).collect();
-            }
-            break;
-        }
-        if let Some(map) = settings.filter(|_| name.contains("Channel Map")) {
+            let kept = order.iter().zip(selection(listed, settings, order.len()));
+            let channels = kept.filter_map(|(&channel, is_kept)| is_kept.then_some(channel)).collect();
+            stored.push(Stored { node: text(processor, "nodeId").into(), channels });
+        } else if let Some(map) = settings.filter(|_| name.contains("Channel Map")) {
             let kept = children(map, "CH").filter(|&channel| text(channel, "enabled") != "0");
             order =
                 kept.filter_map(|channel| order.get(text(channel, "index").parse::<usize>().ok()?).copied()).collect();
         }
     }
-    order
+    stored
+}
+
+/// Whether a record node keeps each of a stream's columns.
+fn selection(stream: Node, settings: Option<Node>, columns: usize) -> Vec<bool> {
+    // GUI 0.6 has a digit for each column, or a word for all.
+    let state = settings.map_or("", |settings| text(settings, "recording_state"));
+    if state.len() == columns && state.starts_with(['0', '1']) {
+        return state.bytes().map(|digit| digit == b'1').collect();
+    }
+    // GUI 1.0 lists the columns that are left out, counting from 1.
+    let masked = children(stream, "PARAMETERS").flat_map(|parameters| text(parameters, "channels").split(','));
+    let masked: BTreeSet<usize> = masked.filter_map(|column| column.trim().parse().ok()).collect();
+    (1..=columns).map(|column| !masked.contains(&column)).collect()
 }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use crate::{
-    Error, Result,
+    Error, Result, companion,
     files::{self, bad, failed},
     openephys::{self, Continuous, settings::Band},
     spikeglx,
@@ -99,12 +99,6 @@ fn has_words(name: &str, part: &str) -> bool {
     })
 }
 
-/// The file beside `path` with one of these extensions, in lower or upper case.
-pub(super) fn sibling(path: &Path, extensions: &[&str]) -> Option<PathBuf> {
-    let spellings = extensions.iter().flat_map(|&extension| [extension.into(), extension.to_uppercase()]);
-    spellings.map(|extension| path.with_extension(extension)).find(|path| path.exists())
-}
-
 fn of_file(path: &Path) -> Result<Vec<Found>> {
     let of_structure = |structure: &Path, folder: Option<String>| -> Result<Vec<_>> {
         let mut streams = openephys::streams(structure)?;
@@ -113,7 +107,7 @@ fn of_file(path: &Path) -> Result<Vec<Found>> {
     };
     let data = match files::extension(path).as_str() {
         "meta" => {
-            let data = sibling(path, &["bin", "cbin"]).unwrap_or(path.with_extension("bin"));
+            let data = companion::expect(path, &["bin", "cbin"])?;
             return Ok(vec![Found::SpikeGlx { meta: path.into(), data }]);
         }
         "oebin" => return of_structure(path, None),
@@ -125,7 +119,7 @@ fn of_file(path: &Path) -> Result<Vec<Found>> {
             let bands = openephys::settings::read(path)?;
             return Ok(bands.into_iter().map(|band| Found::Settings(path.into(), band)).collect());
         }
-        "ch" => sibling(path, &["cbin"]).unwrap_or(path.with_extension("cbin")),
+        "ch" => companion::expect(path, &["cbin"])?,
         _ => path.into(),
     };
     if files::name(path) == "continuous.dat" {
@@ -139,7 +133,10 @@ fn of_file(path: &Path) -> Result<Vec<Found>> {
             }
         }
     }
-    let meta = sibling(&data, &["meta"]).filter(|_| matches!(files::extension(&data).as_str(), "bin" | "cbin" | "dat"));
+    let meta = match files::extension(&data).as_str() {
+        "bin" | "cbin" | "dat" => companion::find(&data, &["meta"])?,
+        _ => None,
+    };
     Ok(vec![if let Some(meta) = meta { Found::SpikeGlx { meta, data } } else { Found::Bare(data) }])
 }
 
@@ -164,9 +161,9 @@ fn in_folder(root: &Path, warnings: &mut Vec<String>) -> Result<Vec<Found>> {
             match files::extension(&path).as_str() {
                 _ if path.is_dir() => folders.push_back(path),
                 "meta" | "oebin" => described.push(path),
-                "bin" | "cbin" if sibling(&path, &["meta"]).is_some() => {}
+                "bin" | "cbin" if matches!(companion::find(&path, &["meta"]), Ok(Some(_))) => {}
                 // An AP file that has lost its .meta is still a second recording.
-                "bin" if name.ends_with(".ap.bin") => described.push(path),
+                "bin" if companion::stem(&path).ends_with(".ap") => described.push(path),
                 "cbin" => described.push(path),
                 "bin" | "dat" | "raw" if folder == root => bare.push(path),
                 "xml" if folder == root && name.starts_with("settings") => settings.push(path),

@@ -58,6 +58,7 @@ impl Recording {
             info.boundaries.push(info.samples);
             info.samples = info.samples.saturating_add(next.info.samples);
         }
+        leave_out_unused(&mut info, &streams, &mut warnings)?;
 
         if let Some([early, late]) = streams.array_windows().find(|[a, b]| b.begun.is_some() && b.begun < a.begun) {
             let [early, late] = [early, late].map(|stream| stream.data.display());
@@ -105,23 +106,27 @@ impl Recording {
 
     /// The JSON that `spikecube info --json` prints; `docs/formats.md` lists the keys. What is unknown is `null`.
     pub fn describe(&self) -> String {
-        let (info, first) = (&self.info, &self.streams[0]);
+        let first = &self.streams[0];
+        let info = &first.info;
+        let unused: Vec<_> =
+            info.channels.iter().filter(|column| self.info.channels.binary_search(column).is_err()).collect();
         let described = json!({
             "format": first.format,
             "stream": self.name,
             "files": self.data_files.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>(),
-            "file_boundaries": info.boundaries,
+            "file_boundaries": self.info.boundaries,
             "offset": first.offset,
             "dtype": info.sample_type.to_string(),
             "sample_rate": info.sample_rate,
-            "samples": self.streams.iter().all(Stream::has_length).then_some(info.samples),
+            "samples": self.streams.iter().all(Stream::has_length).then_some(self.info.samples),
             "stored_channels": info.stored_channels,
             "channels": info.channels.len(),
             "channel_columns": info.channels,
+            "unused_columns": unused,
             "uv_per_bit": info.uv_per_bit,
             "positions": info.probe.as_ref().map(Probe::positions),
             "shanks": info.probe.as_ref().map(Probe::shanks),
-            "sample_shifts": first.info.sample_shifts,
+            "sample_shifts": info.sample_shifts,
             "sample_shifts_corrected": first.aligned,
             "sortable": self.check_sortable().is_ok(),
             "warnings": self.warnings,
@@ -167,6 +172,25 @@ impl Source for Recording {
         }
         Ok(())
     }
+}
+
+/// Takes out of `info` the channels that any of the files says not to use.
+fn leave_out_unused(info: &mut SourceInfo, streams: &[Stream], warnings: &mut Vec<String>) -> Result<()> {
+    let unused: HashSet<_> = streams.iter().flat_map(|stream| &stream.unused).collect();
+    if unused.is_empty() {
+        return Ok(());
+    }
+    let kept: Vec<_> = (0..info.channels.len()).filter(|&at| !unused.contains(&info.channels[at])).collect();
+    if kept.is_empty() {
+        warnings.push("the metadata marks every channel as unused, so the marks are ignored".into());
+        return Ok(());
+    }
+    info.probe = info.probe.as_ref().map(|probe| probe.select(&kept)).transpose()?;
+    for list in [&mut info.uv_per_bit, &mut info.sample_shifts].into_iter().flatten() {
+        *list = kept.iter().map(|&at| list[at]).collect();
+    }
+    info.channels.retain(|column| !unused.contains(column));
+    Ok(())
 }
 
 fn missing(stream: &Stream) -> Error {

@@ -2,12 +2,9 @@
 
 use std::path::Path;
 
-use super::{
-    find::{Found, sibling},
-    options::Options,
-};
+use super::{find::Found, options::Options};
 use crate::{
-    ProbeFile, Result,
+    ProbeFile, Result, companion,
     files::{self, DataFile, within},
     mtscomp, spikeglx,
     stream::Stream,
@@ -15,19 +12,19 @@ use crate::{
 
 pub(super) fn stream(found: Found, options: &Options, probe: Option<&ProbeFile>) -> Result<Stream> {
     let compressed = |data: &Path| files::extension(data) == "cbin";
-    let index_path = |data: &Path| sibling(data, &["ch"]).unwrap_or(data.with_extension("ch"));
+    let index_path = |data: &Path| companion::expect(data, &["ch"]);
     let mut stream = match found {
         Found::SpikeGlx { meta, data } => spikeglx::read(&meta, &data)?,
         Found::OpenEphys(path, stream) => stream.read(&path, probe.is_some())?,
         Found::Settings(path, band) => band.read(&path)?,
         Found::Damaged(_, error) => return Err(error),
         Found::Bare(data) if compressed(&data) => {
-            Stream::new("mtscomp", mtscomp::Index::read(&index_path(&data))?.info, &data)
+            Stream::new("mtscomp", mtscomp::Index::read(&index_path(&data)?)?.info, &data)
         }
         Found::Bare(data) => options.raw(data, probe)?,
     };
     if compressed(&stream.data) {
-        stream.attach(index_path(&stream.data))?;
+        stream.attach(index_path(&stream.data)?)?;
     }
     options.apply(&mut stream, probe)?;
     if stream.data.exists() {

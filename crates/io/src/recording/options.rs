@@ -140,6 +140,8 @@ fn wire(stream: &mut Stream, file: &ProbeFile, source: &str) -> Result<()> {
         *list = kept.iter().map(|&at| list[at]).collect();
     }
     info.channels.clone_from(&file.columns);
+    // The choice of the user stands above that of the metadata.
+    stream.unused.clear();
     Ok(())
 }
 

@@ -1,5 +1,6 @@
 //! SpikeGLX recordings, after the metadata guide that comes with SpikeGLX.
 
+mod catgt;
 mod imro;
 mod meta;
 
@@ -8,6 +9,7 @@ use std::path::Path;
 use spikecube_model::{Probe, SampleType, SourceInfo};
 
 use self::{
+    catgt::Alignment,
     imro::Site,
     meta::{Meta, Table, damaged, whole},
 };
@@ -43,7 +45,7 @@ fn describe(meta: &Meta, data: &Path) -> Result<Stream> {
     let info = SourceInfo::new(meta.positive(&format!("{prefix}SampRate"))?, 0, stored, SampleType::I16)?;
     let mut stream = Stream::new("SpikeGLX", info, data);
     stream.serial = meta.get("imDatPrb_sn").or(meta.get("imProbeSN")).map(String::from);
-    stream.begun = meta.get("fileCreateTime").map(String::from);
+    stream.begun = catgt::recorded_at(meta).map(String::from);
     // SpikeGLX adds the size when it closes the file.
     stream.length = match meta.get("fileSizeBytes").map(|text| whole(text.parse().ok()?, u64::MAX)) {
         None | Some(Some(0)) => Length::Growing,
@@ -141,10 +143,26 @@ fn imec(meta: &Meta, stream: &mut Stream) -> Result<()> {
         Some(table) => Some(multiplexed(&table, &channels)?),
         None => channels.iter().map(|&channel| part?.sample_shift(channel)).collect(),
     };
-    // CatGT aligns the channels in time unless told not to; its second pass, supercat, only joins files.
-    let aligns = |command: &str| !command.contains("-no_tshift") && !command.contains("-supercat");
-    stream.aligned = meta.values_with_prefix("catGTCmdline").any(aligns);
+    stream.unused = unused_columns(meta, &channels, all_sites.len())?;
+    if !is_lf {
+        note_alignment(meta, stream);
+    }
     Ok(())
+}
+
+/// Sets whether the sample shifts are already corrected, and warns of what is not known.
+fn note_alignment(meta: &Meta, stream: &mut Stream) {
+    let alignment = catgt::alignment(meta);
+    stream.aligned = alignment != Alignment::Unaligned;
+    if let Alignment::Assumed(doubt) = alignment {
+        stream.warnings.push(format!(
+            "CatGT is taken to have aligned the channels in time, but {doubt}: if it did not, add the line \
+             catGTCmdline0=<CatGT -no_tshift> at the end of the .meta"
+        ));
+    }
+    if !stream.aligned && stream.info.sample_shifts.is_none() {
+        stream.warnings.push(neuropixels::UNKNOWN_SHIFTS.into());
+    }
 }
 
 /// The number at acquisition of each of the first `count` stored channels, by which the probe's tables go.
@@ -181,24 +199,41 @@ fn gains(meta: &Meta, sites: &[Site], part: Option<Part>, is_lf: bool) -> Result
     Ok(sites.iter().map(|site| Some(range / max_int? / gain(site)?)).collect())
 }
 
+/// A map of the channels, with an entry for each of the saved `channels`.
+fn channel_map<'a>(meta: &Meta<'a>, key: &str, channels: &[usize], acquired: usize) -> Result<Option<Table<'a>>> {
+    let Some(Table { header, entries }) = meta.table(key)?.filter(|table| !table.entries.is_empty()) else {
+        return Ok(None);
+    };
+    let entries = match entries.len() {
+        count if count == channels.len() => entries,
+        // SpikeGLX lists the saved channels alone, but other programs cut channels and leave the map as it was.
+        count if count == acquired => channels.iter().map(|&channel| entries[channel].clone()).collect(),
+        count => return Err(damaged(key, format!("has {count} entries for {} saved channels", channels.len()))),
+    };
+    Ok(Some(Table { header, entries }))
+}
+
+/// The columns whose `used` flag is 0: SpikeGLX clears it for reference sites, and CatGT for `-chnexcl` and `-maxZ`.
+fn unused_columns(meta: &Meta, channels: &[usize], acquired: usize) -> Result<Vec<usize>> {
+    let map = match channel_map(meta, "snsGeomMap", channels, acquired)? {
+        // Nothing else is read from the older map, so one that does not fit is no reason to refuse the file.
+        None => channel_map(meta, "snsShankMap", channels, acquired).unwrap_or(None),
+        found => found,
+    };
+    let entries = map.map(|map| map.entries).unwrap_or_default();
+    Ok((0..entries.len()).filter(|&column| entries[column].get(3) == Some(&0.0)).collect())
+}
+
 /// `~snsGeomMap`, whose x counts from the edge of each shank.
 fn geometry_map(meta: &Meta, channels: &[usize], acquired: usize) -> Result<Option<Probe>> {
     const KEY: &str = "snsGeomMap";
-    let Some(Table { header, entries }) = meta.table(KEY)?.filter(|table| !table.entries.is_empty()) else {
-        return Ok(None);
-    };
-    let entries: Vec<_> = match entries.len() {
-        count if count == channels.len() => entries.iter().collect(),
-        // SpikeGLX lists the saved channels alone, but other programs cut channels and leave the map as it was.
-        count if count == acquired => channels.iter().map(|&channel| &entries[channel]).collect(),
-        count => return Err(damaged(KEY, format!("has {count} entries for {} saved channels", channels.len()))),
-    };
+    let Some(Table { header, entries }) = channel_map(meta, KEY, channels, acquired)? else { return Ok(None) };
     let pitch: Option<f64> = header.get(2).and_then(|pitch| pitch.parse().ok());
     let site = |entry: &Vec<f64>| {
         let [shank, x, y, _] = entry[..] else { return None };
         Some(([x + shank * pitch?, y], whole(shank, u32::MAX.into())? as u32))
     };
-    let sites: Option<(Vec<_>, Vec<_>)> = entries.into_iter().map(site).collect();
+    let sites: Option<(Vec<_>, Vec<_>)> = entries.iter().map(site).collect();
     let (positions, shanks) =
         sites.ok_or_else(|| damaged(KEY, "is not (part,shanks,pitch,width)(shank:x:z:used)..."))?;
     Probe::with_shanks(positions, shanks).map(Some)

@@ -23,7 +23,7 @@ pub const SETTINGS: &str = r#"<SETTINGS><INFO><VERSION>0.6.7</VERSION></INFO><SI
 fn put(scratch: &Scratch, experiment: u32, source: &str, identity: serde_json::Value, names: &[&str]) -> PathBuf {
     let channels: Vec<_> = names.iter().map(|name| json!({"channel_name": name, "bit_volts": 0.195})).collect();
     let mut stream = json!({"folder_name": "stream/", "sample_rate": 30000, "source_processor_name": source,
-        "source_processor_id": 100, "num_channels": names.len(), "channels": channels});
+        "source_processor_id": 100, "recorded_processor_id": 102, "num_channels": names.len(), "channels": channels});
     let key = if identity.is_string() { "stream_name" } else { "source_processor_sub_idx" };
     stream[key] = identity;
     let recording = format!("experiment{experiment}/recording1");
@@ -54,6 +54,37 @@ fn a_subset_is_placed_whether_its_names_count_from_0_or_1() {
     }
     let unplaced = open(put(&scratch, 3, "Neuropix-PXI", "ProbeB".into(), &["CH1", "CH2"])).unwrap();
     assert!(unplaced.info().probe.is_none() && unplaced.warnings()[0].contains("settings_3.xml is missing"));
+}
+
+#[test]
+fn a_subset_is_that_of_its_own_record_node_in_every_version() {
+    let scratch = Scratch::new();
+    let (source, _) = SETTINGS.split_once(r#"<PROCESSOR name="Record Node">"#).unwrap();
+    let other = r#"<PROCESSOR name="Record Node" nodeId="101"><STREAM name="ProbeB"/></PROCESSOR>"#;
+    for node in [
+        r#"<STREAM name="ProbeB"><PARAMETERS channels="1,4" sync_line="0"/></STREAM><CUSTOM_PARAMETERS/>"#,
+        r#"<STREAM name="ProbeB"/><EDITOR><SETTINGS><STREAM recording_state="0110"/></SETTINGS></EDITOR>"#,
+    ] {
+        let own = format!(r#"<PROCESSOR name="Record Node" nodeId="102">{node}</PROCESSOR>"#);
+        scratch.put("settings.xml", format!("{source}{other}{own}</SIGNALCHAIN></SETTINGS>"));
+        for names in [["CH1", "CH2"], ["CH2", "CH3"]] {
+            let recording = open(put(&scratch, 1, "Neuropix-PXI", "ProbeB".into(), &names)).unwrap();
+            assert_eq!(recording.info().probe.as_ref().unwrap().positions(), [[40.0, 0.0], [258.0, 15.0]]);
+            assert_eq!(recording.info().sample_shifts, Some(vec![0.0, 1.0 / 16.0]));
+        }
+    }
+}
+
+#[test]
+fn a_probe_has_sample_shifts_or_a_warning() {
+    let scratch = Scratch::new();
+    let path = put(&scratch, 1, "Neuropix-PXI", "ProbeB".into(), &["CH1", "CH2"]);
+    let given = options(|options| options.probe = Some(scratch.put("probe.csv", "0,0\n0,20")));
+    assert!(Recording::open(&[&path], &given).unwrap().warnings()[0].contains("not aligned in time"));
+    scratch.put("settings.xml", SETTINGS.replace("NP2014", "NP9000"));
+    assert!(open(&path).unwrap().warnings()[0].contains("not aligned in time"));
+    scratch.put("settings.xml", SETTINGS.replace("NP2014", "PRB2_1_4_0480_1"));
+    assert_eq!(open(&path).unwrap().info().sample_shifts, Some(vec![0.0, 1.0 / 16.0]));
 }
 
 #[test]

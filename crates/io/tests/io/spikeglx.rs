@@ -70,6 +70,105 @@ fn shifts_that_catgt_corrected_are_not_corrected_again() {
 }
 
 #[test]
+fn catgt_aligned_by_default_only_from_version_2_2_and_supercat_hides_whether_it_did() {
+    let supercat = "catGTCmdline=<CatGT -t=cat -ap -prb=0 -supercat={/d,a_g0}{/d,b_g0} -dest=/d>";
+    for (year, commands, aligned, warning) in [
+        (2024, supercat, true, Some("supercat")),
+        (2024, &format!("{supercat}\ncatGTCmdline0=<CatGT -no_tshift>"), false, None),
+        (2024, "catGTCmdline0=<CatGT -dir=/d/test-no_tshift -ap -gbldmx>", true, None),
+        (2024, "catGTCmdline0=<CatGT -t=0 -ap -no_tshift>\ncatGTCmdline1=<CatGT -t=cat -ap>", false, None),
+        (2024, "catGTCmdline0=<CatGT -ap -aphipass=300>", false, None),
+        (2021, "catGTCmdline0=<CatGT -ap -aphipass=300 -tshift>", true, None),
+        (2022, "catGTCmdline0=<CatGT -ap -apfilter=butter,12,300,9000>", true, None),
+        (2022, "catGTCmdline0=<CatGT -ap -gbldmx>", false, None),
+        (2022, "catGTCmdline0=<CatGT -ap -gblcar>", true, Some("-tshift")),
+        (2020, "catGTCmdline0=<CatGT -ap>", false, None),
+    ] {
+        let recording = with(&format!("{META}fileCreateTime={year}-03-01T10:00:00\n{commands}")).unwrap();
+        assert_eq!(recording.info().sample_shifts.is_none(), aligned, "{year} {commands}");
+        assert_eq!(recording.warnings().len(), usize::from(warning.is_some()), "{year} {commands}");
+        assert!(warning.is_none_or(|warning| recording.warnings()[0].contains(warning)));
+    }
+}
+
+#[test]
+fn catgt_files_are_in_the_order_of_their_recording_and_not_of_their_making() {
+    let scratch = Scratch::new();
+    let file = |stem, key, recorded, made| {
+        let times = format!("fileCreateTime_original=2024-01-0{recorded}\nfileCreateTime=2024-02-0{made}");
+        put(&scratch, stem, &format!("{META}{key}=<CatGT -no_tshift>\n{times}"))
+    };
+    let first = file("a", "catGTCmdline0", 2, 9);
+    let second = file("b", "catGTCmdline0", 3, 8);
+    let twice = file("c", "catGTCmdline1", 7, 9);
+    let join = |paths: [&PathBuf; 2]| Recording::open(&paths, &Options::default()).unwrap();
+    assert!(join([&first, &second]).warnings().is_empty());
+    assert!(join([&second, &first]).warnings()[0].contains("a.bin was recorded before"));
+    assert!(join([&twice, &first]).warnings().is_empty());
+}
+
+#[test]
+fn channels_marked_unused_are_left_out_unless_a_probe_file_lists_them() {
+    let scratch = Scratch::new();
+    let plain = put(&scratch, "plain.ap", META);
+    for map in [
+        "~snsGeomMap=(NP1000,1,0,70)(0:59:0:0)(0:43:60:1)",
+        "~snsGeomMap=(NP1000,1,0,70)(0:27:0:1)(0:59:0:0)(0:11:20:0)(0:43:60:1)",
+        "~snsShankMap=(1,2,480)(0:1:0:0)(0:1:3:1)",
+    ] {
+        let marked = put(&scratch, "marked.ap", &format!("{META}{map}"));
+        for paths in [&[&marked][..], &[&plain, &marked]] {
+            let recording = Recording::open(paths, &Options::default()).unwrap();
+            let info = recording.info();
+            assert_eq!(info.channels, [1]);
+            assert_eq!(info.uv_per_bit, Some(vec![1.171875]));
+            assert_eq!(info.sample_shifts, Some(vec![1.0 / 13.0]));
+            assert_eq!(info.probe.as_ref().unwrap().positions(), [[43.0, 60.0]]);
+            assert_eq!(recording.described()["unused_columns"], serde_json::json!([0]));
+        }
+        let both = options(|options| options.probe = Some(scratch.put("probe.csv", "x,y\n59,0\n43,60")));
+        assert_eq!(Recording::open(&[marked], &both).unwrap().info().channels, [0, 1]);
+    }
+    let none = with(&format!("{META}~snsShankMap=(1,2,480)(0:1:0:0)(0:1:3:0)")).unwrap();
+    assert!(none.info().channels == [0, 1] && none.warnings()[0].contains("every channel"));
+}
+
+#[test]
+fn every_part_has_sample_shifts_or_a_warning() {
+    let of_part = |part: &str| with(&META.replace("NP1000", part)).unwrap();
+    for part in ["PRB2_1_4_0480_1", "PRB2_4_4_0480_1"] {
+        assert_eq!(of_part(part).info().sample_shifts, Some(vec![0.0, 1.0 / 16.0]));
+    }
+    assert_eq!(of_part("NP1200").info().sample_shifts, Some(vec![4.0 / 13.0, 8.0 / 13.0]));
+    let unknown = of_part("NP9000\nimDatPrb_type=9000");
+    assert!(unknown.warnings().iter().any(|warning| warning.contains("not aligned in time")));
+}
+
+#[test]
+fn files_with_a_uuid_each_find_each_other() {
+    let scratch = Scratch::new();
+    let name = |id: u32, extension| format!("ibl/run.imec0.ap.{id:08x}-0b1c-4d2e-8f3a-5b6c7d8e9fa0.{extension}");
+    let mut packed = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::fast());
+    std::io::Write::write_all(&mut packed, &[7; 60]).unwrap();
+    let packed = packed.finish().unwrap();
+    let index = serde_json::json!({"algorithm": "zlib", "dtype": "int16", "n_channels": 3, "sample_rate": 30000.25,
+        "chunk_bounds": [0, 10], "chunk_offsets": [0, packed.len()], "chunk_order": "C", "do_time_diff": false,
+        "do_spatial_diff": false});
+    let data = scratch.put(&name(1, "cbin"), packed);
+    let index = scratch.put(&name(2, "ch"), index.to_string());
+    let meta = scratch.put(&name(3, "meta"), META);
+    scratch.put(&name(4, "meta").replace(".ap.", ".lf."), lf_meta());
+    for path in [&data, &index, &meta, scratch.path()] {
+        let recording = open(path).unwrap();
+        assert_eq!(recording.data_files(), std::slice::from_ref(&data));
+        assert_eq!(recording.info().channels, [0, 1]);
+        assert_eq!(frames(&recording, 0, 10), [7; 60]);
+    }
+    scratch.put(&name(5, "ch"), "");
+    refused(open(&data), &["00000002", "00000005", "could belong"]);
+}
+
+#[test]
 fn lf_and_ni_streams_are_described_but_not_sorted() {
     let scratch = Scratch::new();
     let lf = open(put(&scratch, "run.imec0.lf", &lf_meta())).unwrap();
