@@ -15,5 +15,6 @@ def named_by(variable: str) -> Path:
 
 
 def spikecube(*arguments: object) -> None:
-    """Runs a command on the host, which must succeed."""
-    subprocess.run([named_by("SPIKECUBE_BIN"), *map(str, arguments), "--device", "host"], check=True)
+    """Runs a command on the device in SPIKECUBE_DEVICE, or else the host. It must succeed."""
+    device = os.environ.get("SPIKECUBE_DEVICE") or "host"
+    subprocess.run([named_by("SPIKECUBE_BIN"), *map(str, arguments), "--device", device], check=True)

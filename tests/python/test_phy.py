@@ -28,7 +28,7 @@ def check_opens(folder, recording, columns):
     np.testing.assert_array_equal(model.spike_clusters, units)
     np.testing.assert_array_equal(model.channel_positions, np.load(folder / "channel_positions.npy"))
     stored = np.fromfile(recording, np.int16, count=100 * columns).reshape(100, columns)
-    np.testing.assert_array_equal(model.traces[:100], stored[:, : described["channels"]])
+    np.testing.assert_array_equal(model.traces[:100], stored[:, np.load(folder / "channel_map.npy")])
     for unit in np.unique(units):
         spikes, channels = np.flatnonzero(units == unit), model.get_template(unit).channel_ids
         assert np.isfinite(model.get_features(spikes, channels[:1])).all()

@@ -1,4 +1,4 @@
-//! `params.py`, which Phy runs as Python.
+//! `params.py`, which Phy runs as Python. Neo, and pynapple through it, end each value at its first space.
 
 use std::path::{Component, Path, PathBuf};
 
@@ -23,6 +23,13 @@ pub(super) fn text(export: &Export, folder: &Path, warnings: &mut Vec<String>) -
                 file.display()
             ));
         }
+        let index = file.with_extension("ch");
+        if files::extension(file) == "cbin" && !index.exists() {
+            warnings.push(format!(
+                "Phy needs the .ch file to have the name of the .cbin: copy it to {} before you open the result",
+                index.display()
+            ));
+        }
         let path = path.to_string_lossy();
         paths.push(quoted(&if path.starts_with(r"\\") {
             path.into()
@@ -33,14 +40,15 @@ pub(super) fn text(export: &Export, folder: &Path, warnings: &mut Vec<String>) -
     if export.data_files.len() > 1 && export.data_files.iter().any(|file| files::extension(file) == "cbin") {
         warnings.push("Phy shows traces of only one .cbin file: decompress the files to see them all".into());
     }
-    let dat_path = if let [only] = &paths[..] { only.clone() } else { format!("[{}]", paths.join(", ")) };
+    let dat_path = if let [only] = &paths[..] { only.clone() } else { format!("[{}]", paths.join(",")) };
     let recording = export.recording;
     let mut text = format!(
         "dat_path = {dat_path}\nn_channels_dat = {}\ndtype = '{}'\noffset = {}\nsample_rate = {:?}\nhp_filtered = False\n",
         recording.stored_channels, recording.sample_type, export.data_offset, recording.sample_rate
     );
     if !recording.boundaries.is_empty() {
-        text += &format!("file_boundaries = {:?}\n", recording.boundaries);
+        let boundaries: Vec<_> = recording.boundaries.iter().map(u64::to_string).collect();
+        text += &format!("file_boundaries = [{}]\n", boundaries.join(","));
     }
     Ok(text)
 }
@@ -60,7 +68,9 @@ fn relative(file: &Path, folder: &Path) -> Result<PathBuf> {
 fn quoted(text: &str) -> String {
     let escape = |character: char| match character {
         '\'' | '\\' => format!("\\{character}"),
-        ' '..='~' => character.to_string(),
+        // Readers that do not run the file cut its lines at these.
+        ' ' | '=' | '#' => format!("\\x{:02x}", u32::from(character)),
+        '!'..='~' => character.to_string(),
         _ => format!("\\U{:08x}", u32::from(character)),
     };
     format!("'{}'", text.chars().map(escape).collect::<String>())

@@ -65,15 +65,19 @@ fn the_peak_is_put_a_third_of_the_way_in() {
 #[test]
 fn paths_are_relative_to_the_final_folder_and_stay_text() {
     let (scratch, staging, mut recording) = (Scratch::new(), Scratch::new(), recording());
-    recording.boundaries = vec![9];
-    let files = [scratch.put("it's é/a.bin", []), scratch.put("b.dat", [])];
+    recording.boundaries = vec![9, 20];
+    let files = [scratch.put("it's é/a.bin", []), scratch.put("#b=2.dat", []), scratch.put("c.cbin", [])];
     let mut export = Export::new(&recording, &[], &[], &[]);
     let sorted = scratch.put("sorted/x", []).with_file_name("");
     (export.data_files, export.final_folder) = (&files, Some(sorted.as_path()));
-    assert!(phy::write(staging.path(), &export, None).unwrap()[0].contains("Phy cannot open"));
+    let warnings = phy::write(staging.path(), &export, None).unwrap();
+    assert!(warnings[0].contains("Phy cannot open") && warnings[1].contains("c.ch"));
     let params = fs::read_to_string(staging.path().join("params.py")).unwrap();
-    assert!(params.starts_with(r"dat_path = ['../it\'s \U000000e9/a.bin', '../b.dat']"), "{params}");
-    assert!(params.ends_with("file_boundaries = [9]\n"));
+    assert!(
+        params.starts_with(r"dat_path = ['../it\'s\x20\U000000e9/a.bin','../\x23b\x3d2.dat','../c.cbin']"),
+        "{params}"
+    );
+    assert!(params.ends_with("file_boundaries = [9,20]\n"));
     assert!(phy::read(staging.path()).unwrap().sorting.times().is_empty());
 }
 
