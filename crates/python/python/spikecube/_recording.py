@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import json
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from spikeinterface.core import BaseRecording, BinaryFolderRecording
 from spikeinterface.core.zarrextractors import ZarrRecordingExtractor
 
-from . import _native
+from . import _catgt, _native
 from ._checks import for_each_channel, numbered
 
 Shifts = Literal["auto"] | ArrayLike | None
@@ -120,6 +121,48 @@ def _history(recording: BaseRecording) -> bytes:
     return b""
 
 
+def _spikeglx_sources(step: Any, base: Path) -> Iterator[tuple[Path, str]]:
+    """Each SpikeGLX folder or file, with its stream, in SpikeInterface's description of a step and its parents."""
+    if isinstance(step, dict):
+        name = str(step.get("class")).rpartition(".")[2]
+        if name == "SpikeGLXRecordingExtractor":
+            kwargs = step["kwargs"]
+            yield base / kwargs["folder_path"], kwargs.get("stream_id") or kwargs.get("stream_name") or ".ap"
+        elif name == "CompressedBinaryIblExtractor":
+            yield base / (step["kwargs"].get("cbin_file_path") or step["kwargs"]["folder_path"]), ".ap"
+        step = list(step.values())
+    if isinstance(step, list):
+        for part in step:
+            yield from _spikeglx_sources(part, base)
+
+
+def _is_aligned_by_catgt(lineage: list[BaseRecording], warnings: list[str]) -> bool:
+    """SpikeInterface sets inter_sample_shift by the type of the probe, whatever has been done to the file."""
+    found: set[_catgt.Alignment] = set()
+    for each in lineage:
+        step: Any = {"class": type(each).__name__, "kwargs": each._kwargs}
+        base = Path()
+        if isinstance(each, ZarrRecordingExtractor):
+            base = Path(each._kwargs["folder_path"])
+            step = each._root.attrs.get("provenance")
+        elif isinstance(each, BinaryFolderRecording):
+            base = Path(each._kwargs["folder_path"])
+            step = [json.loads(path.read_bytes()) for path in base.glob("provenance.json")]
+        for source, stream in _spikeglx_sources(step, base):
+            found |= _catgt.alignments(source, stream)
+    if "unaligned" in found and len(found) > 1:
+        raise ValueError(
+            "CatGT has aligned the channels in time in only some of the recording's files: read files of one kind, "
+            "or give sample_shifts= as None or as the inter_sample_shift property"
+        )
+    if "assumed" in found:
+        warnings.append(
+            "CatGT is taken to have aligned the channels in time, as it does by default from version 2.2, but its "
+            "metadata does not tell: if it did not, pass inter_sample_shift as sample_shifts="
+        )
+    return bool(found) and "unaligned" not in found
+
+
 def sample_shifts(recording: BaseRecording, given: Shifts, warnings: list[str]) -> list[float] | None:
     """The shifts that are still to be undone. SpikeInterface keeps the property after it has undone them."""
     channels = recording.get_num_channels()
@@ -133,6 +176,8 @@ def sample_shifts(recording: BaseRecording, given: Shifts, warnings: list[str]) 
     lineage = _lineage(recording)
     history = b"".join(map(_history, lineage))
     if b"PhaseShiftRecording" in history or any(type(each).__name__ == "PhaseShiftRecording" for each in lineage):
+        return None
+    if _is_aligned_by_catgt(lineage, warnings):
         return None
     # The history of a copy of a copy stops at the first copy.
     is_whole = history and b"BinaryFolderRecording" not in history and b"ZarrRecording" not in history
