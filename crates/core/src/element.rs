@@ -22,6 +22,11 @@ pub trait Element: sealed::Sealed + bytemuck::Pod + Default + Debug + PartialOrd
     const NAME: &'static str;
 }
 
+/// CubeCL's name for `T`, for a kernel's `#[define(T)]` argument.
+pub fn elem<T: Element>() -> ElemType {
+    T::KIND.0
+}
+
 macro_rules! elements {
     ($($type:ident: $kind:expr,)+) => {$(
         impl sealed::Sealed for $type {

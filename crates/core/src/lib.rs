@@ -7,6 +7,7 @@ mod device;
 mod element;
 mod gather;
 pub mod interop;
+mod launched;
 mod reduce;
 mod scan;
 mod select;

@@ -30,7 +30,7 @@ pub struct Staging<T: Element, const R: usize> {
 }
 
 enum Memory {
-    /// From the device's pool: the host's buffer itself, or what the ferry uploads.
+    /// From the device's pool: the host's buffer itself, or what the upload pool sends.
     Pooled(Vec<u64>),
     ForClient(Client, Bytes),
 }
@@ -39,7 +39,7 @@ impl Memory {
     fn new(device: &Device, bytes: usize) -> Result<Self> {
         let Some(queue) = &device.queue else { return Ok(Self::Pooled(device.pool.take(bytes)?)) };
         #[cfg(feature = "wgpu")]
-        if device.ferry.is_some() && bytes >= crate::device::ferry::LOAD_BYTES {
+        if device.upload_pool.is_some() && bytes >= crate::device::upload_pool::BUFFER_BYTES {
             return Ok(Self::Pooled(device.pool.take(padded(bytes))?));
         }
         let bytes = queue.wait(device, |client| Ok::<_, Infallible>(pinned(client, padded(bytes))))?;
@@ -73,10 +73,10 @@ impl<T: Element, const R: usize> Staging<T, R> {
         let storage = match self.memory {
             Memory::ForClient(client, bytes) => Storage::Cube(client.create(bytes)),
             #[cfg(feature = "wgpu")]
-            Memory::Pooled(words) if let (Some(queue), Some(ferry)) = (&self.device.queue, &self.device.ferry) => {
+            Memory::Pooled(words) if let (Some(queue), Some(pool)) = (&self.device.queue, &self.device.upload_pool) => {
                 let len = padded(self.shape.iter().product::<usize>() * size_of::<T>());
                 let bytes = &bytemuck::cast_slice(&words)[..len];
-                let handle = queue.wait(&self.device, |client| ferry.upload(client, bytes))?;
+                let handle = queue.wait(&self.device, |client| pool.upload(client, bytes))?;
                 self.device.pool.give(words);
                 Storage::Cube(handle)
             }

@@ -1,55 +1,26 @@
 //! Where buffers live and operations run.
 
-pub(crate) mod fault;
 #[cfg(feature = "wgpu")]
-pub(crate) mod ferry;
+mod adapter;
+mod fault;
+mod grid;
+mod limits;
 mod pool;
+mod queue;
 mod spec;
+#[cfg(feature = "wgpu")]
+pub(crate) mod upload_pool;
 
 use std::{convert::Infallible, fmt, sync::Arc};
 
-use cubecl::{
-    MemoryScope,
-    features::{Plane, TypeUsage},
-    prelude::Client,
-};
+use cubecl::{MemoryScope, features::TypeUsage, prelude::Client};
+pub use grid::Grid;
+use limits::reported_limits;
+pub use limits::{Forms, Limits};
+pub use queue::Queue;
 pub use spec::DeviceSpec;
 
-use crate::{
-    Element, Error, Result,
-    interop::{Queue, elem},
-};
-
-/// Which forms of a kernel a device may choose from.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
-#[non_exhaustive]
-pub enum Forms {
-    /// The fastest that the device's properties and the problem's shape allow.
-    #[default]
-    Fastest,
-    /// Only those that run on every backend: no planes, no vectors and 32 KiB of shared memory.
-    Portable,
-}
-
-/// What a device reports about itself, as far as its [`Forms`] let kernels use it.
-#[derive(Debug, Clone, PartialEq)]
-#[non_exhaustive]
-pub struct Limits {
-    /// The size of the largest buffer.
-    pub buffer_bytes: u64,
-    /// All its memory, where it says.
-    pub memory_bytes: Option<u64>,
-    /// The most units that work together in a cube: a power of two, and 1 on a CPU, where a barrier spins.
-    pub cube_units: usize,
-    /// The shared memory of one cube.
-    pub shared_bytes: usize,
-    /// The lanes of a plane, where plane operations exist and their size is fixed.
-    pub plane_lanes: Option<usize>,
-    /// The widest load that pays; 0 where vectors are not to be used.
-    pub vector_bytes: usize,
-    /// The cores, where the device is the processor itself.
-    pub cpu_cores: Option<usize>,
-}
+use crate::{Element, Error, Result, element::elem};
 
 /// The host or a CubeCL backend. Clones are the same device, and work on it runs in the order queued, from any thread.
 #[derive(Clone)]
@@ -60,7 +31,7 @@ pub struct Device {
     limits: Limits,
     pub(crate) poisons: bool,
     #[cfg(feature = "wgpu")]
-    pub(crate) ferry: Option<Arc<ferry::Ferry>>,
+    pub(crate) upload_pool: Option<Arc<upload_pool::UploadPool>>,
 }
 
 impl Device {
@@ -86,7 +57,7 @@ impl Device {
             limits,
             poisons: false,
             #[cfg(feature = "wgpu")]
-            ferry: None,
+            upload_pool: None,
         }
     }
 
@@ -104,13 +75,18 @@ impl Device {
     }
 
     fn start(spec: DeviceSpec, found: &cubecl::Device) -> Result<Self, Box<dyn std::error::Error>> {
-        let device = || Self::of_client(Some(spec), Queue::on_one_stream(found.client()));
+        let client = || Queue::on_one_stream(found.client());
         #[cfg(feature = "wgpu")]
-        if let cubecl::Device::Wgpu(adapter) = found {
-            let ferry = ferry::Ferry::of(adapter)?;
-            return Ok(Self { ferry, ..device() });
+        if let cubecl::Device::Wgpu(name) = found
+            && let Some(adapter) = adapter::start(name)?
+        {
+            let client = client();
+            let mut limits = reported_limits(&client);
+            limits.memory_bytes = limits.memory_bytes.or(adapter.memory_bytes);
+            let device = Self::assemble(Some(spec), Some(Queue::new(client, limits.clone())), limits);
+            return Ok(Self { upload_pool: Some(adapter.upload_pool), ..device });
         }
-        Ok(device())
+        Ok(Self::of_client(Some(spec), client()))
     }
 
     pub(crate) fn of_client(spec: Option<DeviceSpec>, client: Client) -> Self {
@@ -123,7 +99,7 @@ impl Device {
     pub fn with_forms(&self, forms: Forms) -> Self {
         let mut device = self.clone();
         if let Some(queue) = &mut device.queue {
-            let mut limits = reported_limits(queue.client());
+            let mut limits = Limits { memory_bytes: self.limits.memory_bytes, ..reported_limits(queue.client()) };
             if forms == Forms::Portable {
                 (limits.plane_lanes, limits.vector_bytes) = (None, 0);
                 limits.shared_bytes = limits.shared_bytes.min(32 << 10);
@@ -176,15 +152,15 @@ impl Device {
         let report = |client: &Client| Ok::<_, Infallible>(client.memory_report(MemoryScope::Device));
         let bytes = self.queue.as_ref()?.wait(self, report).ok()?.usage().bytes_reserved;
         #[cfg(feature = "wgpu")]
-        let bytes = bytes + self.ferry.as_ref().map_or(0, |ferry| ferry.bytes());
+        let bytes = bytes + self.upload_pool.as_ref().map_or(0, |pool| pool.bytes());
         Some(bytes)
     }
 
     /// What an upload of `bytes` may add to [`Device::reserved_bytes`] beside the buffer itself.
     pub fn upload_overhead(&self, bytes: u64) -> u64 {
         #[cfg(feature = "wgpu")]
-        if self.ferry.is_some() {
-            return bytes.next_multiple_of(ferry::LOAD_BYTES as u64);
+        if self.upload_pool.is_some() {
+            return bytes.next_multiple_of(upload_pool::BUFFER_BYTES as u64);
         }
         let _ = bytes;
         0
@@ -195,25 +171,8 @@ impl Device {
         self.pool.clear();
         let Some(queue) = &self.queue else { return Ok(()) };
         #[cfg(feature = "wgpu")]
-        self.ferry.iter().try_for_each(|ferry| queue.wait(self, |_| ferry.release()))?;
+        self.upload_pool.iter().try_for_each(|pool| queue.wait(self, |_| pool.release()))?;
         queue.wait(self, Client::memory_cleanup)
-    }
-}
-
-fn reported_limits(client: &Client) -> Limits {
-    let properties = client.properties();
-    let hardware = &properties.hardware;
-    let planes = properties.features.plane.contains(Plane::Ops) && hardware.plane_size_min == hardware.plane_size_max;
-    let cpu_cores = hardware.num_cpu_cores.map(|cores| cores as usize);
-    let units = hardware.max_units_per_cube.min(hardware.max_cube_dim.0).max(1);
-    Limits {
-        buffer_bytes: properties.memory.max_page_size,
-        memory_bytes: properties.memory.max_memory(),
-        cube_units: if cpu_cores.is_some() { 1 } else { 1 << units.ilog2() },
-        shared_bytes: hardware.max_shared_memory_size,
-        plane_lanes: Some(hardware.plane_size_max as usize).filter(|&lanes| planes && lanes > 1),
-        vector_bytes: (hardware.load_width as usize / 8).min(16),
-        cpu_cores,
     }
 }
 

@@ -1,14 +1,8 @@
 //! Lending buffers to a kernel, and launching it.
 
-use std::{
-    collections::BTreeSet,
-    sync::{Mutex, OnceLock, PoisonError},
-};
-
 use cubecl::prelude::BufferArg;
 
-use super::Queue;
-use crate::{Buffer, Element, Error, Result, buffer::Storage};
+use crate::{Buffer, Element, Error, Result, buffer::Storage, device::Queue};
 
 /// Queues `kernel`, a `#[cube(launch)]` function, on a [`Grid`](crate::interop::Grid), and gives a `Result<()>`.
 ///
@@ -65,14 +59,24 @@ impl<T> Plain<T> for Argument<T> {
     }
 }
 
+/// Lends `buffer` for a kernel to read, as a `Box<[T]>` field of a `CubeLaunch` struct. It fails as `launch!` does.
+pub fn lend<T: Element, const R: usize>(queue: &Queue, buffer: &Buffer<T, R>) -> Result<BufferArg> {
+    lend_as::<T, T, R>(queue, buffer)
+}
+
+/// As [`lend()`], to write.
+pub fn lend_mut<T: Element, const R: usize>(queue: &Queue, buffer: &mut Buffer<T, R>) -> Result<BufferArg> {
+    lend(queue, buffer)
+}
+
 /// Lends `buffer` as a slice of `As`.
-fn lend<As: Element, T: Element, const R: usize>(queue: &Queue, buffer: &Buffer<T, R>) -> Result<BufferArg> {
+fn lend_as<As: Element, T: Element, const R: usize>(queue: &Queue, buffer: &Buffer<T, R>) -> Result<BufferArg> {
     let device = buffer.device();
-    let here = device.queue.as_ref().is_some_and(|own| own.client.service_id() == queue.client.service_id());
+    let here = device.queue.as_ref().is_some_and(|own| own.client().service_id() == queue.client().service_id());
     let (Storage::Cube(handle), true) = (&buffer.storage, here) else {
         return Err(Error::Invalid(format!(
             "a buffer is on {device}, but the call runs on {}: make all its buffers on one device",
-            queue.client.name()
+            queue.client().name()
         )));
     };
     if !device.supports::<As>() {
@@ -88,7 +92,7 @@ macro_rules! lendable {
             /// The buffer, as CubeCL takes it.
             pub fn lend(self, queue: &Queue) -> Result<BufferArg> {
                 let $it = self.0;
-                lend::<$as, T, R>(queue, $buffer)
+                lend_as::<$as, T, R>(queue, $buffer)
             }
         }
     )+};
@@ -99,23 +103,4 @@ lendable! {
     &mut Buffer<T, R> => T, |buffer| buffer;
     Words<'_, T, R> => u32, |words| words.0;
     WordsMut<'_, T, R> => u32, |words| words.0;
-}
-
-static LAUNCHED: OnceLock<Mutex<BTreeSet<&'static str>>> = OnceLock::new();
-
-/// From now on, notes the name of each kernel that `launch!` queues, so that a test suite can find those it missed.
-pub fn record_launches() {
-    LAUNCHED.get_or_init(Mutex::default);
-}
-
-/// The kernels launched since [`record_launches`].
-pub fn launched_kernels() -> BTreeSet<&'static str> {
-    LAUNCHED.get().map(|names| names.lock().unwrap_or_else(PoisonError::into_inner).clone()).unwrap_or_default()
-}
-
-/// Called by `launch!`.
-pub fn note_launch(name: &'static str) {
-    if let Some(names) = LAUNCHED.get() {
-        names.lock().unwrap_or_else(PoisonError::into_inner).insert(name);
-    }
 }

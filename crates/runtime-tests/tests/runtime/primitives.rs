@@ -2,7 +2,8 @@
 
 use proptest::prelude::*;
 use spikecube_core::{
-    Buffer, Device, Error, Real, Reduction, Staging, convert, exclusive_scan, gather, reduce_rows, select, sort_by_key,
+    Buffer, Device, DeviceSpec, Error, Forms, Real, Reduction, Staging, convert, exclusive_scan, gather, reduce_rows,
+    select, sort_by_key,
 };
 use spikecube_runtime_tests::{Outcome, Suite, download, for_devices, for_floats, integers, property, upload};
 
@@ -15,7 +16,8 @@ pub fn register(suite: &mut Suite) {
         stages_odd_lengths,
         stages_large_blocks_behind_queued_work,
         refuses_bad_buffers,
-        folds_large_launches
+        folds_large_launches,
+        reports_its_memory
     );
     for_floats!(suite, copies_and_zeroes, reduces, gathers, converts);
 }
@@ -150,5 +152,17 @@ fn converts<F: Real>(device: &Device) -> Outcome {
         assert_eq!(download(&there)?, values);
         assert_eq!(download(&convert::<F, f32, 1>(&there)?)?, values);
     }
+    Ok(())
+}
+
+/// On Linux wgpu runs on Vulkan, whose every adapter has a heap of its own.
+fn reports_its_memory(device: &Device) -> Outcome {
+    let memory = device.limits().memory_bytes;
+    match device.spec() {
+        Some(DeviceSpec::Host) => assert_eq!(memory, None),
+        Some(DeviceSpec::Wgpu(_)) if cfg!(target_os = "linux") => assert!(memory >= Some(128 << 20), "{memory:?}"),
+        _ => {}
+    }
+    assert_eq!(device.with_forms(Forms::Portable).limits().memory_bytes, memory);
     Ok(())
 }

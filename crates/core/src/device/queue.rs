@@ -1,51 +1,61 @@
-//! Launch geometry from a device's limits.
+//! The CubeCL side of a device.
 
-use cubecl::prelude::{CubeCount, CubeDim};
+use std::fmt::Display;
 
-use super::Queue;
-use crate::Element;
+use cubecl::prelude::Client;
+use cubecl_environment::stream::StreamId;
+
+use super::{fault, grid::Grid, limits::Limits};
+use crate::{Element, Result};
 
 /// The units in a cube of an elementwise launch on a GPU.
 const UNITS: usize = 256;
 
-/// The cubes and units of one launch.
-///
-/// Cubes have one axis of units, and are folded over a second axis where one does not hold them all. So a kernel finds
-/// its place from `ABSOLUTE_POS` or `CUBE_POS` alone, and must check it: a few surplus cubes can run.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Grid {
-    cubes: [u32; 2],
-    units: u32,
-}
-
-impl Grid {
-    fn fold(cubes: usize, units: usize, axis: usize) -> Self {
-        let rows = cubes.div_ceil(axis).max(1);
-        Self { cubes: [cubes.div_ceil(rows) as u32, rows as u32], units: units as u32 }
-    }
-
-    /// The units in each cube.
-    pub fn units(&self) -> usize {
-        self.units as usize
-    }
-
-    /// Whether there is nothing to run.
-    pub fn is_empty(&self) -> bool {
-        self.cubes[0] == 0
-    }
-
-    /// CubeCL's count of cubes.
-    pub fn count(&self) -> CubeCount {
-        CubeCount::Static(self.cubes[0], self.cubes[1], 1)
-    }
-
-    /// CubeCL's shape of a cube.
-    pub fn dim(&self) -> CubeDim {
-        CubeDim::new_1d(self.units)
-    }
+/// The CubeCL side of a device: its client, its limits and the geometry of launches on it.
+#[derive(Clone)]
+pub struct Queue {
+    client: Client,
+    limits: Limits,
+    watch: fault::Watch,
 }
 
 impl Queue {
+    pub(crate) fn new(client: Client, limits: Limits) -> Self {
+        Self { client, limits, watch: fault::Watch::start() }
+    }
+
+    pub(crate) fn set_limits(&mut self, limits: Limits) {
+        self.limits = limits;
+    }
+
+    /// Makes a call that waits on CubeCL. It fails, naming `device`, also where any work before it was lost to a panic.
+    pub(crate) fn wait<T, E: Display>(
+        &self,
+        device: &dyn Display,
+        call: impl FnOnce(&Client) -> Result<T, E>,
+    ) -> Result<T> {
+        self.watch.run(|| call(&self.client)).map_err(|cause| fault::explained(device, &cause))
+    }
+
+    /// CubeCL gives each thread a stream with its own memory pool. One stream for all keeps work in the order queued
+    /// and memory in one pool, whichever thread calls.
+    pub(crate) fn on_one_stream(mut client: Client) -> Client {
+        static STREAM: std::sync::LazyLock<StreamId> = std::sync::LazyLock::new(StreamId::allocate);
+        // SAFETY: the device's own thread runs every submission in turn, so threads may share a stream.
+        unsafe { client.set_stream(*STREAM) };
+        client
+    }
+
+    /// CubeCL's client.
+    pub fn client(&self) -> &Client {
+        &self.client
+    }
+
+    /// What kernels may use. Choose a kernel's form from this, so that [`Forms`](crate::Forms) can force each.
+    pub fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
     fn fold(&self, cubes: usize, units: usize) -> Grid {
         Grid::fold(cubes, units, self.client.properties().hardware.max_cube_count.0 as usize)
     }
@@ -76,18 +86,5 @@ impl Queue {
     pub fn vector_size<T: Element>(&self, len: usize) -> usize {
         let widest = self.limits.vector_bytes / size_of::<T>();
         [4, 2].into_iter().find(|&size| size <= widest && len.is_multiple_of(size)).unwrap_or(1)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn folding_covers_every_cube_with_few_to_spare() {
-        for cubes in [0, 1, 65_535, 65_536, 90_000, 16_000_001] {
-            let [x, y] = Grid::fold(cubes, 256, 65_535).cubes.map(|axis| axis as usize);
-            assert!(x <= 65_535 && (cubes..cubes + y).contains(&(x * y)), "{cubes} cubes as {x} by {y}");
-        }
     }
 }

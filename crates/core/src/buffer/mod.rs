@@ -1,18 +1,17 @@
 //! Typed, shaped memory on a device.
 
+mod words;
+
 use std::{fmt, marker::PhantomData};
 
 use cubecl::{bytes::Bytes, server::Handle};
-use rayon::prelude::*;
 
-use crate::{Device, Element, Error, Result, ensure, interop};
+use crate::{Device, Element, Error, Result, ensure};
 
 /// Device allocations are rounded up to this, and never empty, so that a vector load of the last element is inside.
 pub(crate) const GRAIN: usize = 16;
 /// The most elements: 32-bit indices, with room for a launch that is rounded up to whole cubes and tiles.
 const MOST_ELEMENTS: usize = u32::MAX as usize - (1 << 26);
-/// Host copies are split over threads in pieces of this many elements.
-const PIECE: usize = 1 << 18;
 
 pub(crate) enum Storage {
     Host(Vec<u64>),
@@ -64,7 +63,7 @@ pub(crate) fn padded(bytes: usize) -> usize {
 }
 
 fn copy<T: Element>(from: &[T], to: &mut [T]) {
-    to.par_chunks_mut(PIECE).zip(from.par_chunks(PIECE)).for_each(|(to, from)| to.copy_from_slice(from));
+    words::copy_on_host(bytemuck::cast_slice(from), bytemuck::cast_slice_mut(to));
 }
 
 impl<T: Element, const R: usize> Buffer<T, R> {
@@ -85,7 +84,7 @@ impl<T: Element, const R: usize> Buffer<T, R> {
     pub fn empty(device: &Device, shape: [usize; R]) -> Result<Self> {
         let mut buffer = Self::allocate(device, shape)?;
         if device.poisons {
-            buffer.fill_words(u32::MAX)?;
+            buffer.fill_words(u32::MAX);
         }
         Ok(buffer)
     }
@@ -93,7 +92,7 @@ impl<T: Element, const R: usize> Buffer<T, R> {
     /// A buffer of zeros. Fails as [`Buffer::empty`] does.
     pub fn zeros(device: &Device, shape: [usize; R]) -> Result<Self> {
         let mut buffer = Self::allocate(device, shape)?;
-        buffer.fill_words(0)?;
+        buffer.fill_words(0);
         Ok(buffer)
     }
 
@@ -144,9 +143,9 @@ impl<T: Element, const R: usize> Buffer<T, R> {
     /// A copy on the same device. Fails if there is no memory for it.
     pub fn try_clone(&self) -> Result<Self> {
         let mut twin = Self::allocate(&self.device, self.shape)?;
-        match interop::queue(&self.device) {
-            None => copy(self.as_host()?, twin.as_host_mut()?),
-            Some(queue) => interop::words::copy(queue, self, &mut twin)?,
+        match (&self.device.queue, &self.storage, &twin.storage) {
+            (Some(queue), Storage::Cube(from), Storage::Cube(to)) => words::copy(queue, from, to),
+            _ => copy(self.as_host()?, twin.as_host_mut()?),
         }
         Ok(twin)
     }
@@ -195,11 +194,13 @@ impl<T: Element, const R: usize> Buffer<T, R> {
         Ok(())
     }
 
-    fn fill_words(&mut self, word: u32) -> Result<()> {
-        if let Storage::Host(words) = &mut self.storage {
-            words.par_chunks_mut(PIECE).for_each(|piece| piece.fill(u64::from(word) * 0x1_0000_0001));
+    fn fill_words(&mut self, word: u32) {
+        if let Storage::Host(block) = &mut self.storage {
+            words::fill_on_host(block, word);
         }
-        self.device.queue.clone().map_or(Ok(()), |queue| interop::words::fill(&queue, self, word))
+        if let (Some(queue), Storage::Cube(handle)) = (&self.device.queue, &self.storage) {
+            words::fill(queue, handle, word);
+        }
     }
 }
 
