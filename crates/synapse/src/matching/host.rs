@@ -7,7 +7,7 @@ use spikecube_core::{Real, Result};
 
 use super::{
     BLOCK, MOST_FITS, Match, MatchOptions, Plan, RANK, TemplateSet,
-    templates::{MEMBER, PAD},
+    templates::{END_RIVAL, END_ROW, ENERGIES, FACTOR_ENERGY, FIRST_RIVAL, FIRST_ROW, MEMBER, PAD, TEMPLATE},
 };
 
 /// The blocks that one thread searches for every template in turn, so that their traces stay in its cache.
@@ -160,13 +160,14 @@ fn fit<F: Real>(
 fn members(set: &TemplateSet) -> Result<Vec<Member<'_>>> {
     let (bank, layout, len) = (&set.bank, set.layout.as_host()?, set.window().samples());
     let member = |words: &[u32]| {
-        let [template, first, end, first_rival, end_rival] = [0, 1, 2, 3, 4].map(|at| words[at] as usize);
+        let [template, first, end, first_rival, end_rival] =
+            [TEMPLATE, FIRST_ROW, END_ROW, FIRST_RIVAL, END_RIVAL].map(|at| words[at] as usize);
         Ok(Member {
             channels: &bank.rows.as_host()?[first..end],
             waveform: &bank.waveforms.as_host()?[first * (len + 2 * PAD)..end * (len + 2 * PAD)],
             spatial: &bank.spatial.as_host()?[first * RANK..end * RANK],
             temporal: &bank.temporal.as_host()?[template * RANK * len..][..RANK * len],
-            energies: &bank.energies.as_host()?[template * 4..][..4],
+            energies: &bank.energies.as_host()?[template * ENERGIES..][..ENERGIES],
             rivals: &layout[first_rival..end_rival],
         })
     };
@@ -201,7 +202,7 @@ pub(super) fn pursue<F: Real>(
                             &mut scores,
                         );
                         for ((slot, scores), block) in run.iter_mut().zip(scores.chunks(BLOCK)).zip(block..) {
-                            renew(slot, scores, block * BLOCK, member.energies[3], options, plan);
+                            renew(slot, scores, block * BLOCK, member.energies[FACTOR_ENERGY], options, plan);
                         }
                     }
                     offers.extend(

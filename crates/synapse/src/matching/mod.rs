@@ -1,5 +1,6 @@
 //! Template matching that resolves colliding spikes: fit, subtract, and look again.
 
+mod arguments;
 mod host;
 mod kernel;
 mod score_kernel;

@@ -2,7 +2,7 @@
 
 use spikecube_core::interop::{cubecl, cubecl::prelude::*};
 
-use super::{BLOCK, MOST_FITS, RANK, templates::MEMBER};
+use super::{BLOCK, MOST_FITS, RANK, arguments::*};
 
 /// The positions of one lane. It is odd, so that lanes read different banks of shared memory.
 const RUN: usize = 9;
@@ -10,64 +10,42 @@ pub(super) const LANES: usize = 64;
 /// The positions of one cube.
 pub(super) const TILE: usize = RUN * LANES;
 
-/// The prior on a spike, as [`MatchOptions`](super::MatchOptions) gives it; `weight` is one over the spread squared.
-#[derive(CubeLaunch, CubeType)]
-pub(super) struct Prior {
-    pub threshold: f32,
-    pub weight: f32,
-    pub least: f32,
-    pub most: f32,
-}
-
-#[cube]
-impl Prior {
-    /// The best amplitude for a template of `energy` whose dot product with the traces is `score`.
-    pub(super) fn amplitude(&self, score: f32, energy: f32) -> f32 {
-        clamp((score + self.weight) / (energy + self.weight), self.least, self.most)
-    }
-
-    pub(super) fn gain(&self, score: f32, energy: f32, amplitude: f32) -> f32 {
-        amplitude * (2.0 * score - amplitude * energy) - self.weight * (amplitude - 1.0) * (amplitude - 1.0)
-    }
-}
-
 /// One cube renews one member's offers in one tile, if `stale[member, tile]` is this round.
 ///
 /// It mixes the member's channels into `RANK` traces in shared memory and correlates those with the time courses, each
 /// lane sliding over `RUN` positions in registers. Neighbouring cubes have the same tile, and so share traces in cache.
-/// A slot is `[member, block]`: `states` holds `fits * BLOCK + offset`, and `spikes` `[amplitude, shift, gain]`.
 #[cube(launch_unchecked)]
 pub(super) fn make_offers<F: Float>(
     traces: &[F],
-    layout: &[u32],
-    rows: &[u32],
-    spatial: &[f32],
-    temporal: &[f32],
-    energies: &[f32],
+    layout: &Layout,
+    factors: &Factors,
     stale: &[u32],
-    spikes: &[f32],
-    states: &mut [u32],
+    slots: &mut Slots,
     offers: &mut [f32],
     prior: &Prior,
-    members: usize,
-    samples: usize,
-    positions: usize,
+    sizes: &Sizes,
     round: u32,
-    #[comptime] len: usize,
     #[comptime] units: usize,
     #[define(F)] _type: ElemType,
 ) {
+    let len = comptime![factors.len];
+    let members = sizes.members;
+    let samples = sizes.samples;
+    let positions = sizes.positions;
     let taps = comptime![len.next_multiple_of(RUN)];
     let loads = comptime![(TILE + taps).div_ceil(LANES)];
     let stride = comptime![loads * LANES];
     let mut mixed = Shared::<[f32]>::new_slice(comptime![RANK * stride]);
     let mut courses = Shared::<[f32]>::new_slice(comptime![RANK * taps]);
     let mut scores = Shared::<[f32]>::new_slice(TILE);
-    let (member, tile, tiles) = (CUBE_POS % members, CUBE_POS / members, positions.div_ceil(TILE));
+    let member = CUBE_POS % members;
+    let tile = CUBE_POS / members;
+    let tiles = positions.div_ceil(TILE);
     if tile < tiles && stale[member * tiles + min(tile, tiles - 1)] == round {
-        let (template, first) = (layout[member * MEMBER] as usize, tile * TILE);
+        let template = layout.template(member);
+        let first = tile * TILE;
         for at in range_stepped(UNIT_POS as usize, comptime![RANK * taps], units) {
-            let tap = temporal[(template * RANK + at / taps) * len + min(at % taps, comptime![len - 1])];
+            let tap = factors.tap(template, at / taps, min(at % taps, comptime![len - 1]));
             courses[at] = select(at % taps < len, tap, 0.0);
         }
         for lane in range_stepped(UNIT_POS as usize, LANES, units) {
@@ -76,12 +54,12 @@ pub(super) fn make_offers<F: Float>(
             for at in 0..comptime![RANK * loads] {
                 sums[at] = 0.0;
             }
-            for row in layout[member * MEMBER + 1] as usize..layout[member * MEMBER + 2] as usize {
-                let trace = rows[row] as usize * samples;
+            for row in layout.first_row(member)..layout.end_row(member) {
+                let trace = factors.channel(row) * samples;
                 let mut weights = Array::<f32>::new(RANK);
                 #[unroll]
                 for rank in 0..RANK {
-                    weights[rank] = spatial[row * RANK + rank];
+                    weights[rank] = factors.weight(row, rank);
                 }
                 #[unroll]
                 for load in 0..loads {
@@ -133,10 +111,10 @@ pub(super) fn make_offers<F: Float>(
             }
         }
         sync_cube();
-        let energy = energies[template * 4 + 3];
+        let energy = factors.energy(template);
         for from in range_stepped(UNIT_POS as usize * BLOCK, min(TILE, positions - first), comptime![units * BLOCK]) {
-            let slot = member * positions.div_ceil(BLOCK) + (first + from) / BLOCK;
-            let state = states[slot] as usize;
+            let slot = member * sizes.blocks + (first + from) / BLOCK;
+            let state = slots.state(slot);
             let mut gain = 0.0f32;
             if state < BLOCK {
                 // The gain rises with the score.
@@ -148,12 +126,12 @@ pub(super) fn make_offers<F: Float>(
                         offset = at;
                     }
                 }
-                states[slot] = offset as u32;
+                slots.set_offset(slot, offset);
                 if best > -3e38f32 {
                     gain = prior.gain(best, energy, prior.amplitude(best, energy));
                 }
-            } else if state < MOST_FITS as usize * BLOCK && spikes[slot * 3] != 0.0 {
-                let pull = scores[from + state % BLOCK] - prior.weight * (spikes[slot * 3] - 1.0);
+            } else if state < MOST_FITS as usize * BLOCK && slots.amplitude(slot) != 0.0 {
+                let pull = scores[from + state % BLOCK] - prior.weight * (slots.amplitude(slot) - 1.0);
                 gain = pull * pull / (energy + prior.weight);
             }
             offers[slot] = select(gain > prior.threshold, gain, 0.0);

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use faer::{Mat, Side};
 use spikecube_base::dot;
 use spikecube_core::{Buffer, Device, Error, Result, ensure};
+use spikecube_ops::linalg::dense;
 
 use super::{BLOCK, RANK};
 use crate::Window;
@@ -41,12 +41,12 @@ impl Template {
         );
         ensure!((1..rows).all(|at| !channels[..at].contains(&channels[at])), "a template lists a channel twice");
         let row = |at: usize| &waveform[at * (values / rows)..][..values / rows];
-        let gram = Mat::from_fn(rows, rows, |a, b| if b <= a { f64::from(dot(row(a), row(b))) } else { 0.0 });
-        let eigen = gram.is_all_finite().then(|| gram.self_adjoint_eigen(Side::Lower).ok()).flatten();
-        let eigen = eigen
-            .ok_or_else(|| Error::Invalid("a template's values must be finite, and so must their energy".into()))?;
+        let product = |a: usize, b: usize| if b <= a { f64::from(dot(row(a), row(b))) } else { 0.0 };
+        let gram: Vec<f64> = (0..rows * rows).map(|at| product(at / rows, at % rows)).collect();
+        let eigen = dense::symmetric_eigen(rows, &gram)
+            .map_err(|_| Error::Invalid("a template's values must be finite, and so must their energy".into()))?;
         let (mut spatial, mut temporal) = (vec![0.0; rows * RANK], vec![0.0; RANK * values / rows]);
-        for ((rank, vector), course) in eigen.U().col_iter().rev().enumerate().zip(temporal.chunks_mut(values / rows)) {
+        for ((rank, vector), course) in eigen.vectors.chunks(rows).enumerate().zip(temporal.chunks_mut(values / rows)) {
             for (at, &weight) in vector.iter().enumerate() {
                 spatial[at * RANK + rank] = weight as f32;
                 course.iter_mut().zip(row(at)).for_each(|(sum, value)| *sum += weight as f32 * value);
@@ -80,14 +80,26 @@ pub(super) struct Bank {
     pub spatial: Buffer<f32, 1>,
     /// `[template, RANK, sample]`.
     pub temporal: Buffer<f32, 1>,
-    /// `[template, 4]`: the waveform's autocorrelation at lags 0, 1 and 2, and the energy of its factors.
+    /// `[template, ENERGIES]`: the waveform's autocorrelation at lags 0, 1 and 2, and the energy of its factors.
     pub energies: Buffer<f32, 1>,
     starts: Vec<u32>,
 }
 
-/// The words of one member in [`TemplateSet::layout`]: its template, its first and end row, and the start and end, in
-/// the layout itself, of its rivals: the members that share a channel with it, itself first.
+/// The values of one template in [`Bank::energies`].
+pub(super) const ENERGIES: usize = 4;
+/// The place among them of the energy of its factors.
+pub(super) const FACTOR_ENERGY: usize = 3;
+
+/// The words of one member in [`TemplateSet::layout`]. The lists of rivals follow the last member.
 pub(super) const MEMBER: usize = 5;
+/// The place among them of its template in the bank.
+pub(super) const TEMPLATE: usize = 0;
+/// Of the start and end of its rows in the bank.
+pub(super) const FIRST_ROW: usize = 1;
+pub(super) const END_ROW: usize = 2;
+/// Of the start and end, in the layout itself, of its rivals: the members that share a channel with it, itself first.
+pub(super) const FIRST_RIVAL: usize = 3;
+pub(super) const END_RIVAL: usize = 4;
 
 /// Templates, ready on a device for [`match_templates`](super::match_templates).
 #[derive(Debug)]
@@ -167,7 +179,8 @@ impl TemplateSet {
             let words = [template, bank.starts[template_at], bank.starts[template_at + 1], first, layout.len() as u32];
             layout[member * MEMBER..][..MEMBER].copy_from_slice(&words);
         }
-        let most_rivals = layout.chunks(MEMBER).take(members.len()).map(|words| words[4] - words[3]).max().unwrap_or(0);
+        let rivals = |words: &[u32]| words[END_RIVAL] - words[FIRST_RIVAL];
+        let most_rivals = layout.chunks(MEMBER).take(members.len()).map(rivals).max().unwrap_or(0);
         let layout = Buffer::from_slice(bank.rows.device(), [layout.len()], &layout)?;
         Ok(Self { bank, members, layout, most_rivals: most_rivals as usize })
     }
