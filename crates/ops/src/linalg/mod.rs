@@ -1,7 +1,8 @@
-//! Covariance, projection and principal components of channels.
+//! Covariance, projection and principal components of channels, and small dense matrices.
 
+pub(crate) mod check;
 mod covariance;
-pub(crate) mod eigen;
+pub mod dense;
 mod pca;
 
 pub use covariance::Covariance;

@@ -4,7 +4,8 @@ use spikecube_core::{Device, Real, Result, ensure};
 
 use super::{
     Covariance,
-    eigen::{Eigen, check_covariance},
+    check::check_covariance,
+    dense::{Eigen, symmetric_eigen},
 };
 use crate::spatial::ChannelMatrix;
 
@@ -73,7 +74,7 @@ impl Pca {
             "{components} components: use from 1 to {channels}, the channels"
         );
         check_covariance(&matrix, channels)?;
-        let Eigen { values, mut vectors } = Eigen::new(channels, |row, column| matrix[row * channels + column])?;
+        let Eigen { values, mut vectors } = symmetric_eigen(channels, &matrix)?;
         vectors.truncate(components * channels);
         for vector in vectors.chunks_mut(channels) {
             let largest =

@@ -4,7 +4,10 @@ use rayon::prelude::*;
 use spikecube_core::{Result, ensure};
 
 use super::Row;
-use crate::linalg::eigen::{Eigen, check_covariance};
+use crate::linalg::{
+    check::check_covariance,
+    dense::{Eigen, symmetric_eigen},
+};
 
 /// Rows that whiten each channel against its neighbours.
 ///
@@ -96,7 +99,9 @@ impl Whitener {
     fn new(covariance: &[f64], channels: usize, members: Vec<usize>, floor: f64) -> Result<Self> {
         ensure!((1e-12..=1.0).contains(&floor), "the floor of the eigenvalues is {floor}: use from 1e-12 to 1");
         let entry = |row: usize, column: usize| covariance[members[row] * channels + members[column]];
-        let eigen = Eigen::new(members.len(), entry)?;
+        let size = members.len();
+        let among: Vec<f64> = (0..size * size).map(|at| entry(at / size, at % size)).collect();
+        let eigen = symmetric_eigen(size, &among)?;
         let least = floor * eigen.values.iter().map(|value| value.max(0.0)).sum::<f64>() / members.len() as f64;
         let gains = eigen.values.iter().map(|value| value.max(least).sqrt().recip()).collect();
         let silent = (0..members.len()).map(|member| entry(member, member) <= 0.0).collect();

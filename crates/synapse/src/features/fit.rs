@@ -1,7 +1,7 @@
 //! Learning the components from training peaks.
 
-use faer::{Mat, Side};
 use spikecube_core::{Buffer, Device, Error, Real, Result, ensure};
+use spikecube_ops::linalg::dense;
 
 use super::Basis;
 use crate::{Spikes, Window};
@@ -11,14 +11,14 @@ use crate::{Spikes, Window};
 pub struct BasisFit {
     window: Window,
     /// The sum of each kept row's outer product with itself, whose eigenvectors are the rows' right singular vectors.
-    gram: Mat<f64>,
+    gram: Vec<f64>,
     kept: usize,
 }
 
 impl BasisFit {
     /// A fit with no waveforms yet.
     pub fn new(window: Window) -> Self {
-        Self { window, gram: Mat::zeros(window.samples(), window.samples()), kept: 0 }
+        Self { window, gram: vec![0.0; window.samples().pow(2)], kept: 0 }
     }
 
     /// Downloads each peak's window on its main channel, with the edge sample repeated past either end of the trace.
@@ -39,10 +39,9 @@ impl BasisFit {
                 && row.iter().all(within)
                 && ahead.iter().all(|value| value.as_f64().abs() < peak)
         };
-        let rows: Vec<&[F]> = windows.chunks(len).filter(centred).collect();
-        let rows = Mat::from_fn(rows.len(), len, |row, sample| rows[row][sample].as_f64());
-        self.gram += rows.transpose() * &rows;
-        self.kept += rows.nrows();
+        let rows: Vec<f64> = windows.chunks(len).filter(centred).flatten().map(|value| value.as_f64()).collect();
+        self.gram.iter_mut().zip(dense::gram(len, &rows)).for_each(|(sum, product)| *sum += product);
+        self.kept += rows.len() / len;
         Ok(())
     }
 
@@ -58,11 +57,11 @@ impl BasisFit {
         let (len, kept) = (self.window.samples(), self.kept);
         ensure!((1..=len).contains(&components), "{components} components of {len} samples: use 1 to {len}");
         ensure!(kept >= components, "{components} components cannot be learnt from {kept} waveforms: add more peaks");
-        let eigen = self.gram.self_adjoint_eigen(Side::Lower);
+        let eigen = dense::symmetric_eigen(len, &self.gram);
         let eigen =
             eigen.map_err(|_| Error::Invalid("the waveforms are too large to square: scale them down".into()))?;
         let mut values = Vec::with_capacity(components * len);
-        for vector in eigen.U().col_iter().rev().take(components) {
+        for vector in eigen.vectors.chunks(len).take(components) {
             let largest =
                 vector.iter().fold(0.0, |best: f64, &value| if value.abs() > best.abs() { value } else { best });
             values.extend(vector.iter().map(|value| value * largest.signum()));

@@ -67,6 +67,32 @@ pub fn cluster<F: Real>(device: &Device, points: Points<F>, options: &Options) -
 /// ```
 pub fn cluster_sets<F: Real>(device: &Device, sets: &[Points<F>], options: &Options) -> Result<Vec<Clustering>> {
     options.check()?;
+    match size_of::<F::Sum>() {
+        4 => widened(sets, |sets| cluster_f32(device, sets, options)),
+        _ => widened(sets, |sets| cluster_f64(device, sets, options)),
+    }
+}
+
+/// Gives `call` the sets in the type that they are summed in.
+fn widened<F: Real, S: Wide, T>(sets: &[Points<F>], call: impl FnOnce(&[Points<S>]) -> T) -> T {
+    let values: Vec<_> = sets.iter().map(Points::values_as::<S>).collect();
+    let sets: Vec<_> = sets.iter().zip(&values).map(|(set, values)| set.over(values)).collect();
+    call(&sets)
+}
+
+/// Not generic, so that the searches are compiled once, at this crate's optimisation, and not again in each caller.
+#[inline(never)]
+fn cluster_f32(device: &Device, sets: &[Points<f32>], options: &Options) -> Result<Vec<Clustering>> {
+    cluster_wide(device, sets, options)
+}
+
+/// As [`cluster_f32`].
+#[inline(never)]
+fn cluster_f64(device: &Device, sets: &[Points<f64>], options: &Options) -> Result<Vec<Clustering>> {
+    cluster_wide(device, sets, options)
+}
+
+fn cluster_wide<S: Wide>(device: &Device, sets: &[Points<S>], options: &Options) -> Result<Vec<Clustering>> {
     let samples = options.samples();
     let plant = |set: usize| Tree::new(sets[set], sets[set].scale());
     let mut spanned: Vec<usize> = (0..sets.len()).filter(|&set| sets[set].len() >= samples).collect();

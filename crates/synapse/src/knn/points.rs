@@ -1,7 +1,9 @@
 //! Checked input.
 
+use std::borrow::Cow;
+
 use rayon::prelude::*;
-use spikecube_core::{Error, Real, Result, ensure};
+use spikecube_core::{Error, Real, Result, Wide, ensure};
 
 /// The most coordinates of a point.
 pub const MAX_DIMENSIONS: usize = 4096;
@@ -90,6 +92,19 @@ impl<'a, F: Real> Points<'a, F> {
     /// The coordinates of each point.
     pub fn dimensions(&self) -> usize {
         self.dimensions
+    }
+
+    /// The coordinates as `S`, which is no narrower than `F`, so that they are the same numbers.
+    pub(crate) fn values_as<S: Wide>(&self) -> Cow<'a, [S]> {
+        match size_of::<S>() == size_of::<F>() {
+            true => Cow::Borrowed(bytemuck::cast_slice(self.values)),
+            false => self.values.iter().map(|value| S::of(value.as_f64())).collect(),
+        }
+    }
+
+    /// The same set, over what [`Points::values_as`] gave.
+    pub(crate) fn over<'b, S>(&self, values: &'b [S]) -> Points<'b, S> {
+        Points { values, dimensions: self.dimensions, magnitude: self.magnitude, typical: self.typical }
     }
 
     pub(crate) fn row(&self, row: usize) -> &'a [F] {

@@ -1,10 +1,10 @@
 //! Kriging: the traces that the probe would have recorded had it moved with the tissue.
 
-use faer::{Mat, Side, linalg::solvers::DenseSolveCore};
 use rayon::prelude::*;
 use spikecube_base::dot;
 use spikecube_core::{Device, Error, Result, ensure};
 use spikecube_model::Probe;
+use spikecube_ops::linalg::dense;
 
 use crate::Neighbourhoods;
 
@@ -20,7 +20,7 @@ pub struct Interpolator {
     sigma_um: f64,
     near: Neighbourhoods,
     /// For each channel, the inverse of the kernel among its neighbours.
-    inverses: Vec<Mat<f64>>,
+    inverses: Vec<Vec<f64>>,
 }
 
 fn squared_distance(a: [f64; 2], b: [f64; 2]) -> f64 {
@@ -40,13 +40,14 @@ impl Interpolator {
         let mut interpolator = Self { probe: probe.clone(), sigma_um, near, inverses: Vec::new() };
         let inverse = |channel: usize| {
             let sources = interpolator.near.of(channel);
-            let kernel = Mat::from_fn(sources.len(), sources.len(), |a, b| {
-                interpolator.kernel(probe.positions()[sources[a] as usize], sources[b])
-                    + if a == b { NUGGET } else { 0.0 }
-            });
-            let factor =
-                kernel.llt(Side::Lower).map_err(|_| Error::Invalid("the probe's positions are too large".into()))?;
-            Ok(factor.inverse())
+            let size = sources.len();
+            let entry = |a: usize, b: usize| {
+                let nugget = if a == b { NUGGET } else { 0.0 };
+                interpolator.kernel(probe.positions()[sources[a] as usize], sources[b]) + nugget
+            };
+            let kernel: Vec<f64> = (0..size * size).map(|at| entry(at / size, at % size)).collect();
+            dense::inverse_positive(size, &kernel)
+                .map_err(|_| Error::Invalid("the probe's positions are too large".into()))
         };
         interpolator.inverses = (0..probe.channels()).into_par_iter().map(inverse).collect::<Result<_>>()?;
         Ok(interpolator)
@@ -71,7 +72,7 @@ impl Interpolator {
             }
             let (sources, inverse) = (self.near.of(nearest as usize), &self.inverses[nearest as usize]);
             let kernel: Vec<f64> = sources.iter().map(|&source| self.kernel(wanted, source)).collect();
-            let weights: Vec<f64> = (0..sources.len()).map(|at| dot(inverse.col_as_slice(at), &kernel)).collect();
+            let weights: Vec<f64> = inverse.chunks(sources.len()).map(|row| dot(row, &kernel)).collect();
             let gain = dot(&weights, &weights).sqrt().max(1.0);
             sources.iter().zip(weights).map(|(&source, weight)| (source as usize, weight / gain)).collect()
         };

@@ -1,8 +1,8 @@
 //! Clusters that a dip in density separates, after ISO-SPLIT (Magland and Barnett, 2015): start from small parcels,
 //! and join each nearest pair unless the line between them has a dip.
 
-use faer::{Mat, Side, linalg::solvers::Solve};
 use spikecube_base::dot;
+use spikecube_ops::linalg::dense::solve_positive_f32;
 
 const MOST_PARCELS: usize = 16;
 /// The fewest points whose spread measures a density.
@@ -112,14 +112,13 @@ impl Points<'_> {
 
     /// Fisher's direction between two clusters, drawn towards the line between their centres where points are few.
     fn direction(&self, a: &Cluster, b: &Cluster) -> Vec<f32> {
-        let (n, covariances) = (self.dimensions, [self.covariance(a), self.covariance(b)]);
-        let mut pooled =
-            Mat::from_fn(n, n, |row, column| covariances[0][row * n + column] + covariances[1][row * n + column]);
-        let ridge = (0..n).map(|axis| pooled[(axis, axis)]).sum::<f32>() / n as f32
+        let n = self.dimensions;
+        let mut pooled: Vec<f32> = self.covariance(a).iter().zip(self.covariance(b)).map(|(a, b)| a + b).collect();
+        let ridge = (0..n).map(|axis| pooled[axis * n + axis]).sum::<f32>() / n as f32
             * (0.02 + 20.0 / (a.members.len() + b.members.len()) as f32);
-        (0..n).for_each(|axis| pooled[(axis, axis)] += ridge);
-        let between = Mat::from_fn(n, 1, |axis, _| b.centre[axis] - a.centre[axis]);
-        pooled.llt(Side::Lower).map_or(between.clone(), |factor| factor.solve(&between)).col_as_slice(0).to_vec()
+        (0..n).for_each(|axis| pooled[axis * n + axis] += ridge);
+        let between: Vec<f32> = b.centre.iter().zip(&a.centre).map(|(b, a)| b - a).collect();
+        solve_positive_f32(n, &pooled, &between).unwrap_or(between)
     }
 }
 

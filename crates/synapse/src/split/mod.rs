@@ -2,9 +2,9 @@
 
 mod dip;
 
-use faer::{Mat, MatRef};
 use rayon::prelude::*;
 use spikecube_core::{Device, Result, ensure};
+use spikecube_ops::linalg::dense::principal_scores_f32;
 
 use crate::hdbscan::{self, Points};
 
@@ -48,7 +48,7 @@ impl Default for SplitOptions {
 }
 
 /// The `members` of `[point, dimension]` on their leading principal components, `[member, component]`.
-fn project(points: &[f32], dimensions: usize, members: &[u32], components: usize) -> Vec<f32> {
+fn project(points: &[f32], dimensions: usize, members: &[u32], components: usize) -> Result<Vec<f32>> {
     let row = |member: &u32| &points[*member as usize * dimensions..][..dimensions];
     let mut mean = vec![0.0; dimensions];
     members.iter().for_each(|member| {
@@ -56,18 +56,8 @@ fn project(points: &[f32], dimensions: usize, members: &[u32], components: usize
     });
     let mut centred = Vec::with_capacity(members.len() * dimensions);
     members.iter().for_each(|member| centred.extend(row(member).iter().zip(&mean).map(|(value, mean)| value - mean)));
-    let columns = MatRef::from_column_major_slice(&centred, dimensions, members.len());
-    // Points from all through the group start the iteration, with no random numbers.
-    let mut axes =
-        Mat::from_fn(dimensions, components, |dimension, axis| columns[(dimension, axis * members.len() / components)]);
-    for _ in 0..ITERATIONS {
-        axes = (columns * (columns.transpose() * &axes)).qr().compute_thin_Q();
-    }
-    let projected = axes.transpose() * columns;
-    projected
-        .col_iter()
-        .flat_map(|column| column.iter().map(|value| if value.is_finite() { *value } else { 0.0 }))
-        .collect()
+    let scores = principal_scores_f32(dimensions, &centred, components, ITERATIONS)?;
+    Ok(scores.into_iter().map(|score| if score.is_finite() { score } else { 0.0 }).collect())
 }
 
 /// Divides each group of `[point, dimension]` into clusters, and gives each cluster's points, ascending.
@@ -89,18 +79,29 @@ pub fn split_groups(
     dimensions: usize,
     options: &SplitOptions,
 ) -> Result<Vec<Vec<Vec<u32>>>> {
+    let groups: Vec<&[f32]> = groups.iter().map(AsRef::as_ref).collect();
+    split_slices(device, &groups, dimensions, options)
+}
+
+/// Not generic, so that it is compiled here and not in each caller.
+fn split_slices(
+    device: &Device,
+    groups: &[&[f32]],
+    dimensions: usize,
+    options: &SplitOptions,
+) -> Result<Vec<Vec<Vec<u32>>>> {
     let whole = |group: &[f32]| {
         group.len().is_multiple_of(dimensions) && group.iter().fold(true, |all, value| all & value.is_finite())
     };
     ensure!(
-        dimensions > 0 && groups.par_iter().all(|group| whole(group.as_ref())),
+        dimensions > 0 && groups.par_iter().all(|group| whole(group)),
         "each group to split must be whole rows of {dimensions} finite numbers"
     );
     ensure!(options.significance >= 0.0, "a dip's significance is {}: use 0 or more", options.significance);
     let (components, mut done) = (COMPONENTS.min(dimensions), vec![Vec::new(); groups.len()]);
     let everything =
         |(group, points): (usize, &[f32])| (group, (0..(points.len() / dimensions) as u32).collect::<Vec<_>>());
-    let mut open: Vec<_> = groups.iter().map(AsRef::as_ref).enumerate().map(everything).collect();
+    let mut open: Vec<_> = groups.iter().copied().enumerate().map(everything).collect();
     for level in 0..=MOST_LEVELS {
         for (group, members) in
             open.extract_if(.., |(_, members)| members.len() < FEWEST_POINTS || level == MOST_LEVELS)
@@ -110,8 +111,8 @@ pub fn split_groups(
         let projected = open
             .par_iter()
             .with_max_len(1)
-            .map(|(group, members)| project(groups[*group].as_ref(), dimensions, members, components));
-        let projected: Vec<Vec<f32>> = projected.collect();
+            .map(|(group, members)| project(groups[*group], dimensions, members, components));
+        let projected: Vec<Vec<f32>> = projected.collect::<Result<_>>()?;
         let seeds = if options.test == SplitTest::Dip {
             vec![Vec::new(); open.len()]
         } else {

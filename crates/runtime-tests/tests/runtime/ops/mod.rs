@@ -1,6 +1,7 @@
 //! The checks of `spikecube-ops`.
 
 mod chunks;
+mod dense;
 mod find_peaks;
 mod fir;
 mod iir;
@@ -24,6 +25,7 @@ pub fn register(suite: &mut Suite) {
     spatial::register(suite);
     stats::register(suite);
     chunks::register(suite);
+    dense::register(suite);
     fir::register(suite);
     iir::register(suite);
     resample::register(suite);
