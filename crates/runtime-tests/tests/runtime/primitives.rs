@@ -155,12 +155,14 @@ fn converts<F: Real>(device: &Device) -> Outcome {
     Ok(())
 }
 
-/// On Linux wgpu runs on Vulkan, whose every adapter has a heap of its own.
+/// Every Vulkan adapter has a heap of its own. On Linux, wgpu falls back on OpenGL only for want of a driver.
 fn reports_its_memory(device: &Device) -> Outcome {
     let memory = device.limits().memory_bytes;
     match device.spec() {
         Some(DeviceSpec::Host) => assert_eq!(memory, None),
-        Some(DeviceSpec::Wgpu(_)) if cfg!(target_os = "linux") => assert!(memory >= Some(128 << 20), "{memory:?}"),
+        Some(DeviceSpec::Wgpu(_)) if cfg!(target_os = "linux") => {
+            assert!(memory >= Some(128 << 20), "{device} has {memory:?} bytes: is a Vulkan driver installed?")
+        }
         _ => {}
     }
     assert_eq!(device.with_forms(Forms::Portable).limits().memory_bytes, memory);

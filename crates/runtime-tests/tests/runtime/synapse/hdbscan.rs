@@ -1,5 +1,7 @@
 //! HDBSCAN's tree against all pairs, and its clusters against scikit-learn.
 
+use std::sync::LazyLock;
+
 use proptest::prelude::*;
 use serde_json::Value;
 use spikecube_core::{Device, Real, Result};
@@ -13,7 +15,12 @@ use super::knn::{all_pairs, rounded, squared_distance};
 pub fn register(suite: &mut Suite) {
     for_floats!(suite, spans_grids_as_all_pairs_do);
     for_devices!(suite, spans_hard_shapes, ignores_origin_and_scale, handles_tiny_and_flat_sets, predicts);
-    for_devices!(suite, finds_scikit_learns_tree_in_f64, takes_min_samples_in_the_thousands, matches_the_host_at_size);
+    for_devices!(
+        suite,
+        finds_scikit_learns_tree_in_f64,
+        takes_min_samples_in_the_thousands,
+        spans_as_all_pairs_do_at_size
+    );
     for_host!(suite, selects_as_scikit_learn_does, equal_points_share_a_label, ignores_the_thread_count);
     for_host!(suite, refuses_bad_options_and_trees);
 }
@@ -34,7 +41,11 @@ fn oracle(points: &[f64], dimensions: usize, samples: usize) -> (Vec<f64>, Vec<E
     if rows.len() < samples {
         return (vec![f64::INFINITY; rows.len()], Vec::new());
     }
-    let cores: Vec<f64> = rows.iter().map(|row| all_pairs(points, row, samples)[samples - 1].0).collect();
+    let core = |row: &&[f64]| {
+        let mut distances: Vec<f64> = rows.iter().map(|other| squared_distance(row, other)).collect();
+        *distances.select_nth_unstable_by(samples - 1, f64::total_cmp).1
+    };
+    let cores: Vec<f64> = rows.iter().map(core).collect();
     let mut outside: Vec<_> = (1..rows.len()).map(|row| ((f64::INFINITY, [0, 0]), row)).collect();
     let (mut newest, mut tree) = (0, Vec::new());
     while !outside.is_empty() {
@@ -99,14 +110,24 @@ fn takes_min_samples_in_the_thousands(device: &Device) -> Outcome {
     Ok(())
 }
 
-/// Only a real GPU is quick enough for more tiles than one launch takes, and more neighbours than memory holds at once.
-fn matches_the_host_at_size(device: &Device) -> Outcome {
-    let large = [(300_000, 3, 40, 10), (40_000, 10, 9, 15), (70_000, 2, 600, 1000)];
-    let cases = if device.limits().plane_lanes.is_some() { &large[..] } else { &[(4000, 3, 9, 10)] };
-    for &(len, dimensions, reach, samples) in cases {
-        let ((points, _), options) = (grid(10, len, dimensions, reach, 7), options(50, samples));
-        let on = |device: &Device| fit::<f32>(device, &points, dimensions, &options);
-        assert!(on(device)? == on(&Device::host())?, "{len} points");
+fn spans_as_all_pairs_do_at_size(device: &Device) -> Outcome {
+    static POINTS: LazyLock<Vec<f64>> = LazyLock::new(|| grid(10, 4000, 3, 9, 7).0);
+    static EXPECTED: LazyLock<(Vec<f64>, Vec<Edge>)> = LazyLock::new(|| oracle(&POINTS, 3, 10));
+    let found = fit::<f32>(device, &POINTS, 3, &options(50, 10))?;
+    let (cores, tree) = &*EXPECTED;
+    assert!(found.core_distances() == cores, "the core distances differ");
+    assert!(found.spanning_tree() == tree, "the trees differ");
+    if !device.is_host() {
+        assert!(found == fit::<f32>(&Device::host(), &POINTS, 3, &options(50, 10))?, "the clusters differ");
+    }
+    // Only a real GPU is quick enough for more tiles than one launch takes, and more neighbours than memory holds at
+    // once. All pairs are too many there, so the host stands in for them.
+    if device.limits().plane_lanes.is_some() {
+        for (len, dimensions, reach, samples) in [(300_000, 3, 40, 10), (40_000, 10, 9, 15), (70_000, 2, 600, 1000)] {
+            let (points, _) = grid(10, len, dimensions, reach, 7);
+            let on = |device: &Device| fit::<f32>(device, &points, dimensions, &options(50, samples));
+            assert!(on(device)? == on(&Device::host())?, "{len} points");
+        }
     }
     Ok(())
 }

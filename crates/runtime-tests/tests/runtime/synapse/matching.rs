@@ -10,11 +10,21 @@ use spikecube_synapse::{
     matching::{Match, MatchOptions, Template, TemplateSet, match_templates},
 };
 
-use super::scene::Fallible;
+use super::{
+    plain_matching::{self, Rows, Spike},
+    scene::Fallible,
+};
 
 pub fn register(suite: &mut Suite) {
     for_floats!(suite, resolves_collisions_and_shifts);
-    for_devices!(suite, agrees_with_the_host, breaks_ties_by_template, refuses_bad_templates);
+    for_devices!(
+        suite,
+        agrees_with_a_plain_loop,
+        refits_a_crowd_as_a_plain_loop_does,
+        takes_back_a_spike_that_others_explain,
+        breaks_ties_by_template,
+        refuses_bad_templates
+    );
 }
 
 const CHANNELS: usize = 8;
@@ -48,18 +58,23 @@ fn plant(traces: &mut [f64], spikes: &[(usize, f64, f64)]) {
     }
 }
 
+fn options() -> MatchOptions {
+    let mut options = MatchOptions::default();
+    options.rounds = 8;
+    options
+}
+
 /// The matches of a subset, and the residual.
 fn run<F: Real>(
     device: &Device,
     traces: &[f64],
     templates: &[Template],
     subset: &[u32],
+    options: &MatchOptions,
 ) -> Fallible<(Vec<Match>, Vec<f64>)> {
     let set = TemplateSet::new(device, CHANNELS, Window::new(BEFORE, LEN - BEFORE)?, templates)?.subset(subset)?;
     let mut traces = upload::<F, 2>(device, [CHANNELS, traces.len() / CHANNELS], traces)?;
-    let mut options = MatchOptions::default();
-    options.rounds = 8;
-    Ok((match_templates(&mut traces, &set, &options)?.to_vec()?, download(&traces)?))
+    Ok((match_templates(&mut traces, &set, options)?.to_vec()?, download(&traces)?))
 }
 
 fn resolves_collisions_and_shifts<F: Real>(device: &Device) -> Outcome {
@@ -77,7 +92,7 @@ fn resolves_collisions_and_shifts<F: Real>(device: &Device) -> Outcome {
     ];
     let mut traces = vec![0.0; CHANNELS * 1200];
     plant(&mut traces, &spikes);
-    let (found, residual) = run::<F>(device, &traces, &templates()?, &[0, 1, 2])?;
+    let (found, residual) = run::<F>(device, &traces, &templates()?, &[0, 1, 2], &options())?;
     assert_eq!(found.iter().map(|spike| spike.template as usize).collect::<Vec<_>>(), spikes.map(|spike| spike.0));
     for (spike, (_, time, amplitude)) in found.iter().zip(spikes) {
         // A collision is refitted only while that gains the threshold, 25: a tenth or so of these amplitudes.
@@ -90,44 +105,84 @@ fn resolves_collisions_and_shifts<F: Real>(device: &Device) -> Outcome {
     Ok(())
 }
 
-fn agrees_with_the_host(device: &Device) -> Outcome {
+/// Noise, and `count` spikes at random times.
+fn noisy_spikes(seed: u64, samples: usize, count: usize) -> Vec<f64> {
+    let mut traces = noise(seed, CHANNELS * samples);
+    let times = integers(seed, count, 0..=10 * samples as i32);
+    let spike = |(at, time): (usize, f64)| (at % 3, time / 10.0, 0.8 + at as f64 % 5.0 / 10.0);
+    plant(&mut traces, &times.into_iter().enumerate().map(spike).collect::<Vec<_>>());
+    traces
+}
+
+/// Checks the matches and the residual against the plain loop's, and gives every spike that it fitted.
+fn check_against_a_plain_loop(
+    device: &Device,
+    traces: &[f64],
+    templates: &[Template],
+    subset: &[u32],
+    options: &MatchOptions,
+) -> Fallible<Vec<Spike>> {
+    let (found, residual) = run::<f32>(device, traces, templates, subset, options)?;
+
+    let samples = traces.len() / CHANNELS;
+    let mut rows: Rows = (0..CHANNELS).map(|channel| traces[channel * samples..][..samples].to_vec()).collect();
+    let members: Vec<_> = subset.iter().map(|&index| &templates[index as usize]).collect();
+    let fitted = plain_matching::pursue(&mut rows, &members, options)?;
+    let expected: Vec<_> = fitted.iter().filter(|spike| spike.amplitude != 0.0).collect();
+
+    // No decision in these seeded cases lies within rounding of a tie. Sums of 130 products err by 1e-5 of their size,
+    // and a shift, which divides differences of such sums, by some ten times that.
+    let places: Vec<_> = found.iter().map(|spike| (spike.template as usize, spike.sample as usize)).collect();
+    assert_eq!(places, expected.iter().map(|spike| (spike.template, spike.position + BEFORE)).collect::<Vec<_>>());
+    for (found, expected) in found.iter().zip(expected) {
+        let values = [found.amplitude, found.shift, found.gain / 1000.0].map(f64::from);
+        assert_close(&values, &[expected.amplitude, expected.shift, expected.gain / 1000.0], 2e-4);
+    }
+    assert_close(&residual, &rows.concat(), 1e-3);
+    Ok(fitted)
+}
+
+fn agrees_with_a_plain_loop(device: &Device) -> Outcome {
+    let lengths = prop_oneof![0..3usize, 30..36usize, 500..1300usize];
     let subsets = prop_oneof![Just(vec![]), Just(vec![1]), Just(vec![2, 0, 1])];
-    property(
-        10,
-        (prop_oneof![0..3usize, 30..36usize, 500..1300usize], subsets, any::<u64>()),
-        |(samples, subset, seed)| {
-            let mut traces = noise(seed, CHANNELS * samples);
-            let times = integers(seed, samples / 40, 0..=10 * samples as i32);
-            plant(
-                &mut traces,
-                &times
-                    .iter()
-                    .enumerate()
-                    .map(|(at, time)| (at % 3, time / 10.0, 0.8 + at as f64 % 5.0 / 10.0))
-                    .collect::<Vec<_>>(),
-            );
-            let (found, residual) = run::<f32>(device, &traces, &templates()?, &subset)?;
-            let (expected, expected_residual) = run::<f32>(&Device::host(), &traces, &templates()?, &subset)?;
-            // No decision in these seeded cases lies within rounding of a tie. Sums of 130 products err by 1e-5 of their
-            // size, and a shift, which divides differences of such sums, by some ten times that.
-            let parts = |matches: &[Match]| -> (Vec<_>, Vec<[f64; 3]>) {
-                matches
-                    .iter()
-                    .map(|m| ((m.template, m.sample), [m.amplitude, m.shift, m.gain / 1000.0].map(f64::from)))
-                    .unzip()
-            };
-            assert_eq!(parts(&found).0, parts(&expected).0);
-            assert_close(parts(&found).1.as_flattened(), parts(&expected).1.as_flattened(), 2e-4);
-            assert_close(&residual, &expected_residual, 1e-3);
-            Ok(())
-        },
-    )
+    property(10, (lengths, subsets, any::<u64>()), |(samples, subset, seed)| {
+        let traces = noisy_spikes(seed, samples, samples / 40);
+        check_against_a_plain_loop(device, &traces, &templates()?, &subset, &options()).map(drop)
+    })
+}
+
+/// The traces are longer than the stretch of one of the host's threads.
+fn refits_a_crowd_as_a_plain_loop_does(device: &Device) -> Outcome {
+    let fitted =
+        check_against_a_plain_loop(device, &noisy_spikes(1, 2400, 300), &templates()?, &[0, 1, 2], &options())?;
+    assert!(fitted.iter().any(|spike| spike.fits > 1), "no spike was fitted again");
+    Ok(())
+}
+
+/// A template that resembles two spikes at once gains most at first, and nothing once they have been found.
+fn takes_back_a_spike_that_others_explain(device: &Device) -> Outcome {
+    let row = |scale: f64| (0..LEN).map(move |at| (scale * shape(0, 1, at as f64 - BEFORE as f64)) as f32);
+    let templates = [
+        Template::new(vec![0, 1, 2], row(2.0).chain(row(2.0)).chain(row(2.7)).collect())?,
+        Template::new(vec![0], row(4.0).collect())?,
+        Template::new(vec![1], row(4.0).collect())?,
+    ];
+    let mut traces = vec![0.0; CHANNELS * 100];
+    for channel in 0..2 {
+        traces[channel * 100 + 40..].iter_mut().zip(row(4.0)).for_each(|(trace, value)| *trace = value.into());
+    }
+    let mut options = options();
+    options.min_amplitude = 0.9;
+    let fitted = check_against_a_plain_loop(device, &traces, &templates, &[0, 1, 2], &options)?;
+    assert_eq!(fitted.iter().map(|spike| spike.template).collect::<Vec<_>>(), [0, 1, 2]);
+    assert_close(&fitted.iter().map(|spike| spike.amplitude).collect::<Vec<_>>(), &[0.0, 1.0, 1.0], 1e-3);
+    Ok(())
 }
 
 fn breaks_ties_by_template(device: &Device) -> Outcome {
     let mut traces = vec![0.0; CHANNELS * 100];
     plant(&mut traces, &[(1, 50.0, 1.0)]);
-    let (found, _) = run::<f32>(device, &traces, &templates()?, &[2, 1, 1])?;
+    let (found, _) = run::<f32>(device, &traces, &templates()?, &[2, 1, 1], &options())?;
     assert_eq!(found.iter().map(|spike| (spike.template, spike.sample)).collect::<Vec<_>>(), [(1, 50)]);
     Ok(())
 }

@@ -5,6 +5,7 @@ mod hdbscan;
 mod knn;
 mod matching;
 mod metrics;
+mod plain_matching;
 mod recording;
 mod scene;
 mod units;
