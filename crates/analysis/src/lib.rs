@@ -1,5 +1,6 @@
 #![doc = include_str!("../README.md")]
 
+pub mod curate;
 pub mod merge;
 pub mod metrics;
 

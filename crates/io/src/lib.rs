@@ -11,6 +11,7 @@ mod output;
 pub mod phy;
 mod probe;
 mod recording;
+pub mod sort_model;
 mod spikeglx;
 mod stream;
 mod table;

@@ -1,16 +1,27 @@
 #![doc = include_str!("../README.md")]
 
 mod error;
+mod fault;
 mod label;
+mod learnt;
 mod motion;
 mod probe;
 pub mod record;
 mod sorting;
 mod source;
+mod spike_table;
+mod warning;
 
 pub use error::{Error, Result};
+pub use fault::Fault;
 pub use label::Label;
+pub use learnt::{
+    DepthProfile, DisplacementBins, Matching, Preprocessing, ProbeMotion, SortModel, SortedChannel, Templates,
+    UnitTemplate,
+};
 pub use motion::Motion;
 pub use probe::Probe;
 pub use sorting::Sorting;
 pub use source::{MAX_CHANNELS, MemorySource, Sample, SampleType, Source, SourceInfo};
+pub use spike_table::SpikeTable;
+pub use warning::Warning;

@@ -1,13 +1,38 @@
 //! How the tissue moves along a shank.
 
-use spikecube_base::{Result, ensure};
+use serde::{Deserialize, Serialize};
+use spikecube_base::{Error, Result, ensure};
 
 /// How far the tissue has moved along `y`, on a grid of times and depths. A unit at `y` is seen at `y + displacement`.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "Unchecked")]
 pub struct Motion {
     times_s: Vec<f64>,
     depths_um: Vec<f64>,
     displacement_um: Vec<f64>,
+}
+
+#[derive(Deserialize)]
+struct Unchecked {
+    times_s: Vec<f64>,
+    depths_um: Vec<f64>,
+    displacement_um: Vec<f64>,
+}
+
+impl TryFrom<Unchecked> for Motion {
+    type Error = Error;
+
+    fn try_from(stored: Unchecked) -> Result<Self> {
+        Self::new(stored.times_s, stored.depths_um, stored.displacement_um)
+    }
+}
+
+/// The least and the largest displacement of some motions, leaving out the outermost hundredth on each side.
+pub(crate) fn extent_um<'a>(motions: impl IntoIterator<Item = &'a Motion>) -> [f64; 2] {
+    let mut values: Vec<f64> = motions.into_iter().flat_map(Motion::displacement_um).copied().collect();
+    values.sort_unstable_by(f64::total_cmp);
+    let outer = values.len() / 100;
+    values.get(outer).map_or([0.0; 2], |&least| [least, values[values.len() - 1 - outer]])
 }
 
 /// The grid points either side of `value`, and the weight of the second; the end point beyond the grid.
@@ -44,6 +69,11 @@ impl Motion {
     /// `[time, depth]`.
     pub fn displacement_um(&self) -> &[f64] {
         &self.displacement_um
+    }
+
+    /// The least and the largest displacement, leaving out the outermost hundredth on each side.
+    pub fn extent_um(&self) -> [f64; 2] {
+        extent_um([self])
     }
 
     /// The displacement at any time and depth: linear between grid points, and constant beyond them.

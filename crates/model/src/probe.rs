@@ -1,14 +1,33 @@
 //! Where the channels are.
 
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
 use crate::{Error, Result};
 
 /// The position and shank of each neural channel, in the order of [`SourceInfo::channels`](crate::SourceInfo).
 ///
 /// Channels on different shanks are never neighbours, even where their coordinates overlap.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "Unchecked")]
 pub struct Probe {
     positions: Vec<[f64; 2]>,
     shanks: Vec<u32>,
+}
+
+#[derive(Deserialize)]
+struct Unchecked {
+    positions: Vec<[f64; 2]>,
+    shanks: Vec<u32>,
+}
+
+impl TryFrom<Unchecked> for Probe {
+    type Error = Error;
+
+    fn try_from(stored: Unchecked) -> Result<Self> {
+        Self::with_shanks(stored.positions, stored.shanks)
+    }
 }
 
 impl Probe {
@@ -61,6 +80,15 @@ impl Probe {
             (Some(p), Some(q)) if self.shanks[a] == self.shanks[b] => (p[0] - q[0]).hypot(p[1] - q[1]),
             _ => f64::INFINITY,
         }
+    }
+
+    /// The channels of each shank, by its number.
+    pub fn channels_by_shank(&self) -> BTreeMap<u32, Vec<usize>> {
+        let mut shanks = BTreeMap::<u32, Vec<usize>>::new();
+        for (channel, &shank) in self.shanks.iter().enumerate() {
+            shanks.entry(shank).or_default().push(channel);
+        }
+        shanks
     }
 
     /// The probe of these channels alone, in the order given. Fails on none, or on one that the probe lacks.

@@ -1,42 +1,13 @@
 //! Channels that should be left out of a sort.
 
-use std::fmt;
-
 use spikecube_core::{Result, ensure};
+pub use spikecube_model::Fault;
 
 /// Noise beyond these multiples of the median channel's is a fault.
 const QUIETEST: f64 = 0.25;
 const LOUDEST: f64 = 4.0;
 /// Two channels are one if their difference has less than this share of their variance.
 const DUPLICATE: f64 = 1e-4;
-
-/// What is wrong with a channel.
-#[derive(Debug, Clone, Copy, PartialEq)]
-#[non_exhaustive]
-pub enum Fault {
-    /// It holds one value most of the time, and that value is a limit of its sample type.
-    Saturated,
-    /// It holds one value most of the time.
-    Flat,
-    /// Its noise is this multiple of the median channel's, under a quarter.
-    Quiet(f64),
-    /// Its noise is this multiple of the median channel's, over 4.
-    Noisy(f64),
-    /// It repeats this earlier channel.
-    Duplicate(usize),
-}
-
-impl fmt::Display for Fault {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Saturated => f.write_str("saturated"),
-            Self::Flat => f.write_str("flat"),
-            Self::Quiet(ratio) => write!(f, "quiet, with {ratio:.2} times the median noise"),
-            Self::Noisy(ratio) => write!(f, "noisy, with {ratio:.1} times the median noise"),
-            Self::Duplicate(channel) => write!(f, "a duplicate of channel {channel}"),
-        }
-    }
-}
 
 /// Each channel's fault, if it has one, from a sample of the recording.
 ///

@@ -17,7 +17,7 @@ pub mod split;
 mod staging;
 
 pub use neighbourhoods::Neighbourhoods;
-pub use spikecube_analysis::{merge, metrics};
+pub use spikecube_analysis::{curate, merge, metrics};
 pub use spikecube_core;
 pub use spikecube_model;
 pub use spikes::{Spikes, Window};

@@ -1,0 +1,99 @@
+//! The merges that only whole spike trains can show: across the amplitude drop in a burst, and across drift.
+
+use rayon::prelude::*;
+use spikecube_model::{Preprocessing, Probe, UnitTemplate};
+
+use crate::{
+    Result,
+    merge::{compare_waveforms, count_pairs},
+};
+
+/// Two spikes of a unit this close are one, matched twice.
+pub const DUPLICATE_MS: f64 = 0.5;
+/// Templates of one neuron may be centred this far apart in time.
+const MOST_LAG_MS: f64 = 0.2;
+
+/// A spike that shrinks and widens in a burst keeps at least this cosine with the first.
+pub(super) const LEAST_COSINE_IN_BURSTS: f32 = 0.85;
+/// A gap in a cross-correlogram counts if chance would put this many pairs there, and it has at most this share of them.
+/// Chance gives none of 8 once in 3,000 times.
+const LEAST_EXPECTED_PAIRS: f64 = 8.0;
+const MOST_SEEN_SHARE: f64 = 0.1;
+/// The later spikes of a burst follow within this time.
+const BURST_MS: f64 = 15.0;
+/// The flanks of a cross-correlogram reach this far.
+const FLANK_MS: f64 = 100.0;
+
+/// A neuron that drift carries past a few rows of channels keeps at least this cosine with itself.
+pub(super) const LEAST_COSINE_ACROSS_DRIFT: f32 = 0.6;
+/// Trains take turns if at most this share of their spikes is at the same displacements.
+const MOST_TOGETHER: f64 = 0.3;
+/// One neuron fires at rates within this factor wherever it is seen.
+const RATE_FACTOR: f64 = 2.0;
+/// Fewer spikes cannot show at which displacements a template is seen.
+const FEWEST_SPIKES: usize = 40;
+
+/// How alike two templates are.
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[non_exhaustive]
+pub struct Similarity {
+    /// Their indices, the earlier first.
+    pub templates: [usize; 2],
+    /// The cosine between their means at the best lag, from 0 to 1.
+    pub cosine: f32,
+}
+
+/// The similarity of each pair of templates whose main channels are neighbours on `probe`, the sorted channels'.
+///
+/// Fails on waveforms of different lengths.
+pub fn similarities(
+    templates: &[UnitTemplate],
+    probe: &Probe,
+    preprocessing: &Preprocessing,
+) -> Result<Vec<Similarity>> {
+    let reach = preprocessing.samples_in(MOST_LAG_MS) as isize;
+    let near = |&[a, b]: &[usize; 2]| {
+        probe.distance(templates[a].main_channel(), templates[b].main_channel()) <= preprocessing.radius_um
+    };
+    let similarity = |pair: [usize; 2]| {
+        let [a, b] = pair.map(|template| &templates[template]);
+        let likeness = compare_waveforms((&a.channels, &a.mean), (&b.channels, &b.mean), -reach..=reach)?;
+        let cosine = likeness.dot / (a.energy() * b.energy()).sqrt();
+        Ok(Similarity { templates: pair, cosine: cosine.clamp(0.0, 1.0) })
+    };
+    let earlier = |b: usize| (0..b).map(move |a| [a, b]).filter(near);
+    (0..templates.len()).into_par_iter().flat_map_iter(earlier).map(similarity).collect()
+}
+
+/// Whether two trains keep one refractory period between them, where they are seen together enough to tell.
+///
+/// Fails on times that decrease.
+pub fn share_a_refractory_period(a: &[u64], b: &[u64], sample_rate: f64, refractory_ms: f64) -> Result<bool> {
+    let samples = |ms: f64| (ms * sample_rate / 1e3).round() as i64;
+    let pairs = |from: i64, to: i64| {
+        Result::<f64>::Ok((count_pairs(a, b, from..=to)? + count_pairs(a, b, -to..=-from)?) as f64)
+    };
+    let first = samples(DUPLICATE_MS) + 1;
+    let last = samples(refractory_ms);
+    // The pairs for each sample of lag: just outside the period, where a burst puts them, or far outside it.
+    let density = |to: i64| pairs(last + 1, to).map(|pairs| pairs / (to - last) as f64);
+    let outside = density(samples(BURST_MS))?.max(density(samples(FLANK_MS))?);
+    let expected = outside * (last - first + 1).max(0) as f64;
+    Ok(expected >= LEAST_EXPECTED_PAIRS && pairs(first, last)? <= MOST_SEEN_SHARE * expected)
+}
+
+/// Whether two trains are seen at different displacements, and are one steady train together.
+///
+/// `spikes` are their counts, and `shares` the share of each at every displacement. `time` has the share of the
+/// recording at each.
+pub fn take_turns_with_drift(spikes: [usize; 2], shares: [&[f64]; 2], time: &[f64]) -> bool {
+    let together: f64 = shares[0].iter().zip(shares[1]).map(|(a, b)| a.min(*b)).sum();
+    // A train's rate, as its own spikes see it.
+    let rate = |side: usize| {
+        let seen = shares[side].iter().zip(time).filter(|(_, time)| **time > 0.0);
+        spikes[side] as f64 * seen.map(|(own, time)| own * own / time).sum::<f64>()
+    };
+    spikes[0].min(spikes[1]) >= FEWEST_SPIKES
+        && together <= MOST_TOGETHER
+        && (1.0 / RATE_FACTOR..=RATE_FACTOR).contains(&(rate(0) / rate(1)))
+}

@@ -1,0 +1,177 @@
+//! What a user should know about a sort that did not fail.
+
+use std::fmt;
+
+use crate::{Fault, SampleType};
+
+/// The most items that one warning lists.
+const MOST_NAMED: usize = 8;
+
+/// One thing to know about a sort; `to_string` gives its text. A sort gives each kind at most once, but for the remarks
+/// of [`Warning::File`]. Channels are stored columns, and times count from the start of the recording.
+#[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant says what its fields are")]
+pub enum Warning {
+    /// What a reader or a writer had to say about a file.
+    File(String),
+    /// The end that was asked for is past the recording's length.
+    EndPastRecording { end_s: f64, length_s: f64 },
+    /// There was no probe, so these channels were taken for one bundle.
+    NoProbe { channels: usize },
+    /// No channel holds a signal.
+    AllFlat,
+    /// Channels with their faults, and whether they were left out.
+    BadChannels { faults: Vec<(usize, Fault)>, left_out: bool },
+    /// Channels that fail for a part of the time, each with its fault and when that was first seen.
+    IntermittentFaults { faults: Vec<(usize, Fault, f64)>, left_out: bool },
+    /// Channels whose noise is under one stored count.
+    CoarseNoise { channels: Vec<usize> },
+    /// The sample type that was given, and the likely one.
+    LikelySampleType { given: String, likely: String },
+    /// The number of columns that was given, and the likely one.
+    LikelyColumns { given: usize, likely: usize },
+    /// The rate of sharp peaks on a typical channel, which no spikes reach.
+    ImplausiblePeaks { rate_hz: f64 },
+    /// A tone in the band, with its share of the variance.
+    Tone { frequency_hz: f64, share: f64 },
+    /// The shanks whose motion was not followed, each with the reason, of how many shanks in all.
+    MotionOff { shanks: Vec<(u32, String)>, of: usize },
+    /// The number of blanked stretches, their length in all, and the start of the first.
+    Blanked { stretches: usize, seconds: f64, first_s: f64 },
+    /// The number of events too large for any unit, with the time and channel of the first.
+    Transients { events: usize, first_s: f64, channel: usize },
+    /// The spikes a second for each channel, which no neurons reach.
+    ImplausibleRate { rate_hz: f64 },
+    /// A channel with this many kinds of spike, of which at most `most` are kept.
+    TooManyKinds { channel: usize, kinds: usize, most: usize },
+    /// No unit was found.
+    NoUnits,
+    /// Shanks on which no unit was found.
+    EmptyShanks { shanks: Vec<u32> },
+}
+
+impl Warning {
+    /// That the values wrap as those of `likely` do when they are read as `given`.
+    pub fn likely_sample_type(given: SampleType, likely: SampleType) -> Self {
+        Self::LikelySampleType { given: given.to_string(), likely: likely.to_string() }
+    }
+}
+
+/// The first few items, and the count of the rest.
+fn listed(items: impl ExactSizeIterator<Item = String>, separator: &str) -> String {
+    let more = items.len().saturating_sub(MOST_NAMED);
+    let named = items.take(MOST_NAMED).collect::<Vec<_>>().join(separator);
+    if more > 0 { format!("{named} and {more} more") } else { named }
+}
+
+fn fate(channels: usize, left_out: bool) -> String {
+    let subject = if channels == 1 { "it was" } else { "they were" };
+    format!("{subject} {}", if left_out { "left out" } else { "sorted all the same" })
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::File(text) => f.write_str(text),
+            Self::EndPastRecording { end_s, length_s } => {
+                write!(f, "the end, {end_s} s, is past the recording's, {length_s:.3} s: it was sorted to its end")
+            }
+            Self::NoProbe { channels } => {
+                write!(f, "no probe was given: the {channels} channels were taken for one bundle, 20 µm apart")
+            }
+            Self::AllFlat => {
+                f.write_str("every channel is flat or saturated: check the file, its sample type and its header offset")
+            }
+            Self::BadChannels { faults, left_out } => {
+                let named = faults.iter().map(|(channel, fault)| format!("channel {channel} is {fault}"));
+                write!(f, "{}: {}", named.collect::<Vec<_>>().join("; "), fate(faults.len(), *left_out))
+            }
+            Self::IntermittentFaults { faults, left_out } => {
+                let named = faults.iter().map(|(channel, fault, first_s)| {
+                    format!("at times, first near {first_s:.0} s, channel {channel} is {fault}")
+                });
+                write!(f, "{}: {}", listed(named, "; "), fate(faults.len(), *left_out))
+            }
+            Self::CoarseNoise { channels } => {
+                let named = listed(channels.iter().map(|channel| format!("channel {channel}")), ", ");
+                write!(f, "the noise is under one stored count on {named}: rounding hides small spikes there")
+            }
+            Self::LikelySampleType { given, likely } => write!(
+                f,
+                "read as {given}, the values jump between the ends of its range: the sample type is likely {likely}"
+            ),
+            Self::LikelyColumns { given, likely } => write!(
+                f,
+                "the values repeat better every {likely} columns than every {given}: the channel count, sync \
+                 included, is likely {likely}"
+            ),
+            Self::ImplausiblePeaks { rate_hz } => write!(
+                f,
+                "a typical channel has {rate_hz:.0} sharp peaks a second, which is implausible for spikes: look for \
+                 interference"
+            ),
+            Self::Tone { frequency_hz, share } => write!(
+                f,
+                "a steady tone near {frequency_hz:.0} Hz is about {:.0}% of the noise on some channels, which can \
+                 split units: remove it before sorting, or set highpass_hz or lowpass_hz to leave it out",
+                100.0 * share
+            ),
+            Self::MotionOff { shanks, of } => match &shanks[..] {
+                [] => Ok(()),
+                [(_, reason)] if *of == 1 => write!(f, "motion correction is off on the probe: {reason}"),
+                [(shank, reason)] => write!(f, "motion correction is off on shank {shank}: {reason}"),
+                [(first, reason), ..] => {
+                    let named = listed(shanks.iter().map(|(shank, _)| shank.to_string()), ", ");
+                    write!(f, "motion correction is off on shanks {named}. On shank {first}: {reason}")
+                }
+            },
+            Self::Blanked { stretches, seconds, first_s } => write!(
+                f,
+                "most channels are saturated, silent or shaken by an artefact for {seconds:.3} s, first at \
+                 {first_s:.3} s: those stretches, {stretches} in all, were blanked"
+            ),
+            Self::Transients { events, first_s, channel } => write!(
+                f,
+                "there are events too large for any unit, {events} in all, first at {first_s:.3} s near channel \
+                 {channel}: they may be artefacts or a rare neuron, and were left out with the spikes that overlap them"
+            ),
+            Self::ImplausibleRate { rate_hz } => {
+                write!(f, "{rate_hz:.0} spikes a second for each channel is implausible: look for interference")
+            }
+            Self::TooManyKinds { channel, kinds, most } => write!(
+                f,
+                "channel {channel} has {kinds} kinds of spike, which is implausible, and at most {most} are kept: \
+                 look for interference, or a recording that repeats itself"
+            ),
+            Self::NoUnits => f.write_str(
+                "no units were found: the recording may be too short or hold only noise, the probe may be outside \
+                 the tissue, or the channel count, sample type, rate or probe file may be wrong",
+            ),
+            Self::EmptyShanks { shanks } => {
+                let named = listed(shanks.iter().map(u32::to_string), ", ");
+                let (noun, pronoun) = if shanks.len() == 1 { ("shank", "it") } else { ("shanks", "they") };
+                write!(f, "no units were found on {noun} {named}: {pronoun} may be broken or outside the tissue")
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn many_of_a_kind_make_one_short_warning() {
+        let shanks = (0..64).map(|shank| (shank, "it is short".to_owned())).collect();
+        assert_eq!(
+            Warning::MotionOff { shanks, of: 64 }.to_string(),
+            "motion correction is off on shanks 0, 1, 2, 3, 4, 5, 6, 7 and 56 more. On shank 0: it is short"
+        );
+        let faults = vec![(3, Fault::Flat), (4, Fault::Saturated)];
+        assert_eq!(
+            Warning::BadChannels { faults, left_out: true }.to_string(),
+            "channel 3 is flat; channel 4 is saturated: they were left out"
+        );
+    }
+}
