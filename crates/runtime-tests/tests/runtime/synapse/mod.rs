@@ -4,7 +4,6 @@ mod detection;
 mod hdbscan;
 mod knn;
 mod matching;
-mod metrics;
 mod plain_matching;
 mod recording;
 mod scene;
@@ -18,7 +17,6 @@ pub fn register(suite: &mut Suite) {
     hdbscan::register(suite);
     knn::register(suite);
     matching::register(suite);
-    metrics::register(suite);
     recording::register(suite);
     units::register(suite);
     waveforms::register(suite);

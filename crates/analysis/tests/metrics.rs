@@ -1,27 +1,43 @@
 //! Quality metrics against SpikeInterface, and the comparison of sortings against the yardstick's scorer.
 
-use proptest::collection::vec;
+use proptest::{
+    collection::vec,
+    strategy::Strategy,
+    test_runner::{Config, RngAlgorithm, TestCaseError, TestRng, TestRunner},
+};
 use serde_json::Value;
-use spikecube_core::Device;
+use spikecube_analysis::metrics::{Measures, Quality, Train, amplitude_cutoff, compare};
 use spikecube_model::Sorting;
-use spikecube_runtime_tests::{Outcome, Suite, assert_close, for_host, numbers, property};
-use spikecube_synapse::metrics::{Measures, Quality, Train, amplitude_cutoff, compare};
 
-pub fn register(suite: &mut Suite) {
-    for_host!(
-        suite,
-        quality_is_spikeinterfaces,
-        correlograms_are_spikeinterfaces,
-        correlograms_count_every_pair,
-        comparison_is_the_yardsticks,
-        pairing_is_the_best_of_all,
-        little_data_is_undefined,
-        bad_input_is_named,
-    );
+type Outcome = Result<(), Box<dyn std::error::Error>>;
+
+/// Runs `check` on `cases` values of `strategy`, the same on every run.
+fn property<S: Strategy>(cases: u32, strategy: S, check: impl Fn(S::Value) -> Outcome) -> Outcome {
+    let config = Config { cases, failure_persistence: None, ..Config::default() };
+    let mut runner = TestRunner::new_with_rng(config, TestRng::deterministic_rng(RngAlgorithm::ChaCha));
+    let outcome = runner.run(&strategy, |value| check(value).map_err(|error| TestCaseError::fail(error.to_string())));
+    Ok(outcome.map_err(|error| error.to_string())?)
+}
+
+/// NaN matches only NaN.
+#[track_caller]
+fn assert_close(actual: &[f64], expected: &[f64], tolerance: f64) {
+    let close = |(a, e): (&f64, &f64)| (a - e).abs() <= tolerance || a.is_nan() && e.is_nan();
+    let all_close = actual.len() == expected.len() && actual.iter().zip(expected).all(close);
+    assert!(all_close, "{actual:?} is not {expected:?} within {tolerance:e}");
+}
+
+/// The numbers in a fixture's value, flattened; `null` is NaN.
+fn numbers(value: &Value) -> Vec<f64> {
+    match value {
+        Value::Array(values) => values.iter().flat_map(numbers).collect(),
+        Value::Null => vec![f64::NAN],
+        number => vec![number.as_f64().expect("a fixture holds numbers")],
+    }
 }
 
 fn fixture(name: &str) -> Value {
-    serde_json::from_str::<Value>(include_str!("../../../fixtures/metrics.json")).unwrap()[name].take()
+    serde_json::from_str::<Value>(include_str!("fixtures/metrics.json")).unwrap()[name].take()
 }
 
 fn times(intervals: &Value, start: u64) -> Vec<u64> {
@@ -32,7 +48,8 @@ fn times(intervals: &Value, start: u64) -> Vec<u64> {
     numbers(intervals).into_iter().scan(start, add).collect()
 }
 
-fn quality_is_spikeinterfaces(_: &Device) -> Outcome {
+#[test]
+fn quality_is_spikeinterfaces() -> Outcome {
     let fixture = fixture("quality");
     let (rate, samples) = (numbers(&fixture["sample_rate"])[0], numbers(&fixture["samples"])[0] as u64);
     for (unit, start) in (0..4).flat_map(|unit| [(unit, 0), (unit, (1 << 40) + 7)]) {
@@ -53,7 +70,8 @@ fn quality_is_spikeinterfaces(_: &Device) -> Outcome {
     Ok(())
 }
 
-fn correlograms_are_spikeinterfaces(_: &Device) -> Outcome {
+#[test]
+fn correlograms_are_spikeinterfaces() -> Outcome {
     let fixture = fixture("quality");
     let times = [0, 1].map(|unit| times(&fixture["intervals"][unit], 0));
     let trains = [Train::new(&times[0], 0..u64::MAX, 1e4)?, Train::new(&times[1], 0..u64::MAX, 1e4)?];
@@ -68,7 +86,8 @@ fn correlograms_are_spikeinterfaces(_: &Device) -> Outcome {
     Ok(())
 }
 
-fn correlograms_count_every_pair(_: &Device) -> Outcome {
+#[test]
+fn correlograms_count_every_pair() -> Outcome {
     property(200, (vec(0..40u64, 0..30), vec(0..40u64, 0..30), 1..4i64), |(mut a, mut b, bin)| {
         a.sort();
         b.sort();
@@ -84,7 +103,8 @@ fn correlograms_count_every_pair(_: &Device) -> Outcome {
     })
 }
 
-fn comparison_is_the_yardsticks(_: &Device) -> Outcome {
+#[test]
+fn comparison_is_the_yardsticks() -> Outcome {
     let fixture = fixture("comparison");
     let sorting = |lists: &Value| {
         let [times, units] = [0, 1].map(|list| numbers(&lists[list]).into_iter());
@@ -106,7 +126,8 @@ fn comparison_is_the_yardsticks(_: &Device) -> Outcome {
 }
 
 /// Units are subsets of a few spikes, given as bits, so that many pairs compete.
-fn pairing_is_the_best_of_all(_: &Device) -> Outcome {
+#[test]
+fn pairing_is_the_best_of_all() -> Outcome {
     fn best_total(truth: &[u32], found: &[u32], taken: u32) -> f64 {
         let Some((&unit, rest)) = truth.split_first() else { return 0.0 };
         let scores = found.iter().map(|f| f64::from((unit & f).count_ones()) / f64::from((unit | f).count_ones()));
@@ -130,7 +151,8 @@ fn pairing_is_the_best_of_all(_: &Device) -> Outcome {
     })
 }
 
-fn little_data_is_undefined(_: &Device) -> Outcome {
+#[test]
+fn little_data_is_undefined() -> Outcome {
     let (train, mut empty) = (Train::new(&[], 0..0, 3e4)?, Measures::default());
     (empty.amplitudes, empty.depths_um) = (Some(&[][..]), Some(&[][..]));
     let (of_empty, of_absent) = (Quality::of(&train, &empty)?, Quality::of(&train, &Measures::default())?);
@@ -142,7 +164,8 @@ fn little_data_is_undefined(_: &Device) -> Outcome {
     Ok(())
 }
 
-fn bad_input_is_named(_: &Device) -> Outcome {
+#[test]
+fn bad_input_is_named() -> Outcome {
     let train = Train::new(&[1, 2], 0..9, 3e4)?;
     let empty = |rate| Sorting::new(rate, vec![], vec![]);
     for (error, cause) in [
