@@ -34,9 +34,13 @@ pub struct Measures<'a> {
     pub depths_um: Option<&'a [f32]>,
     /// The size of the template's peak on its main channel, over that channel's noise level.
     pub snr: Option<f64>,
+    /// The time after a spike in which the sorter finds no other of the same unit, or removes it; below 1 ms. No
+    /// violation can be seen in that time, so both estimates of contamination leave it out. With 0, the default, they
+    /// are SpikeInterface's, which read too low for a train that was censored.
+    pub censored_ms: f64,
 }
 
-/// Every metric of one unit, at SpikeInterface's default settings.
+/// Every metric of one unit, at SpikeInterface's default settings but for [`Measures::censored_ms`].
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct Quality {
@@ -44,9 +48,9 @@ pub struct Quality {
     pub firing_rate: f64,
     /// See [`Measures::snr`].
     pub snr: f64,
-    /// [`Train::isi_violations`] below 1.5 ms.
+    /// [`Train::censored_isi_violations`] below 1.5 ms.
     pub isi: Violations,
-    /// [`Train::refractory_violations`] within 1 ms, with nothing censored.
+    /// [`Train::refractory_violations`] within 1 ms.
     pub refractory: Violations,
     /// [`Train::presence_ratio`] in bins of 60 s.
     pub presence_ratio: f64,
@@ -72,14 +76,15 @@ impl Quality {
         "drift_mad",
     ];
 
-    /// Fails if amplitudes or depths are given, and there is not one finite value for each spike.
+    /// Fails if amplitudes or depths are given, and there is not one finite value for each spike, and on a
+    /// censored period that is not from 0 to below 1 ms.
     pub fn of(train: &Train, measures: &Measures) -> Result<Self> {
         let cutoff = |sizes| train.check_per_spike("amplitudes", sizes).and_then(|()| amplitude_cutoff(sizes));
         Ok(Self {
             firing_rate: train.firing_rate(),
             snr: measures.snr.unwrap_or(f64::NAN),
-            isi: train.isi_violations(1.5)?,
-            refractory: train.refractory_violations(1.0, 0.0)?,
+            isi: train.censored_isi_violations(1.5, measures.censored_ms)?,
+            refractory: train.refractory_violations(1.0, measures.censored_ms)?,
             presence_ratio: train.presence_ratio(60.0)?,
             amplitude_cutoff: measures.amplitudes.map_or(Ok(f64::NAN), cutoff)?,
             drift: measures.depths_um.map_or(Ok(Drift::UNKNOWN), |depths| train.drift(depths, 60.0, 100))?,

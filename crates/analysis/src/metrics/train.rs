@@ -67,11 +67,24 @@ impl<'a> Train<'a> {
     ///
     /// Fails on a threshold that is not positive.
     pub fn isi_violations(&self, threshold_ms: f64) -> Result<Violations> {
+        self.censored_isi_violations(threshold_ms, 0.0)
+    }
+
+    /// [`Train::isi_violations`] of a train whose sorter cannot find a spike within `censored_ms` after another. The
+    /// count is the same, and the ratio is taken over the rest of the threshold, as with SpikeInterface's `min_isi_ms`.
+    ///
+    /// Fails unless the censored period is from 0 to less than the threshold.
+    pub fn censored_isi_violations(&self, threshold_ms: f64, censored_ms: f64) -> Result<Violations> {
         ensure!(threshold_ms > 0.0, "the ISI threshold is {threshold_ms} ms: it must be positive");
+        ensure!(
+            (0.0..threshold_ms).contains(&censored_ms),
+            "the censored period is {censored_ms} ms: it must be from 0 to below the ISI threshold, {threshold_ms} ms"
+        );
         // SpikeInterface subtracts seconds, whose rounding decides an interval of exactly the threshold.
         let (seconds, threshold) = (|time: u64| (time - self.start) as f64 / self.sample_rate, threshold_ms / 1e3);
         let count = self.times.windows(2).filter(|pair| seconds(pair[1]) - seconds(pair[0]) < threshold).count() as u64;
-        Ok(Violations { count, ratio: count as f64 / (2.0 * self.times.len() as f64 * threshold) / self.firing_rate() })
+        let observable_s = 2.0 * self.times.len() as f64 * (threshold - censored_ms / 1e3);
+        Ok(Violations { count, ratio: count as f64 / observable_s / self.firing_rate() })
     }
 
     /// Pairs of spikes, successive or not, at most `refractory_ms` apart. The ratio is the share of the unit's spikes
