@@ -5,7 +5,7 @@ const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
 const { run, units, clock } = data;
 const span = [clock.first / clock.rate, clock.end / clock.rate];
-const amplitudeUnit = run ? (run.amplitude_unit ?? "µV") : "a.u.";
+const amplitudeUnit = run ? run.amplitude_unit : "a.u.";
 
 const INK = "#1c2430", GREY = "#5d6878", FAINT = "#e6e9ee", BLUE = "#2563c9", RED = "#d6402f";
 const LABELS = new Map([["good", "#12926b"], ["mua", "#e3a018"], ["noise", "#9aa3b0"]]);
@@ -75,8 +75,9 @@ function line(pen, points, colour, width = 1) {
   pen.stroke();
 }
 
-// Draws axes, clips to their inside, and gives the maps from values to pixels, and back for y.
-function axes(canvas, xs, ys, xName, yName) {
+// Draws axes, clips to their inside, and gives the maps from values to pixels, and back for y. `yLabels`, a list
+// of `{ value, text }`, replaces the round values along y.
+function axes(canvas, xs, ys, xName, yName, yLabels) {
   const { pen, width, height } = blank(canvas);
   const [left, right, top, bottom] = [62, width - 14, 10, height - 38];
   [xs, ys] = [xs, ys].map(([low, high]) => (high > low ? [low, high] : [low, low + 1]));
@@ -92,9 +93,10 @@ function axes(canvas, xs, ys, xName, yName) {
   pen.fillText(yName, -(top + bottom) / 2, 8);
   pen.restore();
   pen.textAlign = "right";
-  for (const tick of ticks(ys, (bottom - top) / 45)) {
-    line(pen, [[left, y(tick)], [right, y(tick)]], FAINT);
-    pen.fillText(tick, left - 6, y(tick));
+  yLabels ??= ticks(ys, (bottom - top) / 45).map((value) => ({ value, text: value }));
+  for (const { value, text } of yLabels) {
+    line(pen, [[left, y(value)], [right, y(value)]], FAINT);
+    pen.fillText(text, left - 6, y(value));
   }
   line(pen, [[left, bottom], [right, bottom]], GREY);
   pen.beginPath();

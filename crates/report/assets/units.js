@@ -44,16 +44,15 @@ function drawWaveform(unit) {
 }
 
 function drawCorrelogram({ autocorrelogram: counts }) {
-  const bin = (1000 * data.bin_samples) / clock.rate, reach = bin * counts.length;
+  if (!counts) return lacking(byId("correlogram"), "Its spike times are out of range.");
+  const bin = data.bin_ms, reach = (bin * counts.length) / 2;
   const highest = Math.max(...counts, 4) * 1.05;
   const { pen, x, y } = axes(byId("correlogram"), [-reach, reach], [0, highest], "lag (ms)", "pairs");
   pen.fillStyle = `${RED}22`;
   pen.fillRect(x(-1.5), y(highest), x(1.5) - x(-1.5), y(0) - y(highest));
   pen.fillStyle = BLUE;
   pen.beginPath();
-  counts.forEach((count, at) => {
-    for (const from of [at, -at - 1]) pen.rect(x(from * bin), y(count), x(bin) - x(0), y(0) - y(count));
-  });
+  counts.forEach((count, at) => pen.rect(x(at * bin - reach), y(count), x(bin) - x(0), y(0) - y(count)));
   pen.fill();
 }
 

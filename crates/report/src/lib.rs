@@ -1,7 +1,12 @@
 #![doc = include_str!("../README.md")]
 
+mod artefacts;
+mod clock;
+mod drift;
+mod noise;
 mod page;
 mod run;
+mod thin;
 mod unit;
 mod waveform;
 
@@ -19,11 +24,13 @@ const TITLE: &str = "<title>spikecube report</title>";
 /// Writes `report.html` into the Phy folder of a finished sort, and gives its path. The file appears whole or not at
 /// all, and replaces an earlier one.
 ///
-/// Fails where [`phy::read`] does, on a `spikecube.json` that is damaged or of a later format, on a `report.html` that
-/// is not spikecube's, and if the file cannot be written.
+/// Fails where [`phy::read`] does, on a `spikecube.json` that is damaged, of a later format or of other channels, on a
+/// `report.html` that is not spikecube's, and if the file cannot be written.
 pub fn write(folder: impl AsRef<Path>) -> Result<PathBuf> {
     let folder = folder.as_ref();
-    let html = page::html(folder, &phy::read(folder)?, run::read(&folder.join("spikecube.json"))?);
+    let contents = phy::read(folder)?;
+    let record = run::read(&folder.join("spikecube.json"), &contents)?;
+    let html = page::html(folder, &contents, record);
     let path = folder.join("report.html");
     if fs::read(&path).is_ok_and(|old| !old.is_empty() && !String::from_utf8_lossy(&old).contains(TITLE)) {
         return Err(Error::invalid(format!("{} is not spikecube's: move it, to make room", path.display())));
@@ -34,16 +41,4 @@ pub fn write(folder: impl AsRef<Path>) -> Result<PathBuf> {
         Error::io(format!("cannot write {}", path.display()), cause)
     })?;
     Ok(path)
-}
-
-/// At most `limit` of `items`, evenly spread, from the first on.
-fn spread<T>(items: impl ExactSizeIterator<Item = T>, limit: usize) -> impl Iterator<Item = T> {
-    let step = items.len().div_ceil(limit).max(1);
-    items.step_by(step)
-}
-
-/// Four significant digits, which is finer than a plot shows and keeps the page small.
-fn short(value: f32) -> f32 {
-    let scale = 10f64.powi(3 - f64::from(value).abs().max(1e-30).log10().floor() as i32);
-    ((f64::from(value) * scale).round() / scale) as f32
 }

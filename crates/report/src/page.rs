@@ -5,99 +5,60 @@ use std::{collections::HashMap, path::Path};
 use rayon::prelude::*;
 use serde::Serialize;
 use spikecube_io::phy::Folder;
+use spikecube_model::record::Record;
 
 use crate::{
-    run::Run,
-    short, spread,
-    unit::{BIN_S, Unit},
+    artefacts::Artefacts,
+    clock::Clock,
+    drift::DriftMap,
+    noise::NoiseMap,
+    run,
+    unit::{self, Unit},
 };
-
-/// The most spikes in the drift map.
-const MAPPED: usize = 80_000;
-
-/// The samples that were sorted. The page gives a spike's time in ticks, 10,000 to the whole.
-#[derive(Serialize)]
-pub(crate) struct Clock {
-    first: u64,
-    end: u64,
-    rate: f64,
-}
-
-impl Clock {
-    fn new(folder: &Folder, run: Option<&Run>) -> Self {
-        let (first, end) = run.map_or((0, 0), |run| (run.recording.start_sample, run.recording.end_sample));
-        let times = folder.sorting.times();
-        let first = times.first().map_or(first, |&time| time.min(first));
-        let end = times.last().map_or(end, |&time| time.saturating_add(1).max(end)).max(first);
-        Self { first, end, rate: folder.sorting.sample_rate() }
-    }
-
-    pub fn tick(&self, time: u64) -> u16 {
-        ((time - self.first) as f64 / (self.end - self.first) as f64 * 1e4) as u16
-    }
-}
-
-#[derive(Default, Serialize)]
-struct DriftMap {
-    /// Whether depths are those of the spikes, and not of their units.
-    by_spike: bool,
-    ticks: Vec<u16>,
-    depths: Vec<f32>,
-    amplitudes: Vec<f32>,
-    /// Indices into the page's units.
-    units: Vec<usize>,
-}
-
-impl DriftMap {
-    fn new(folder: &Folder, ids: &[u32], units: &[Unit], clock: &Clock) -> Self {
-        let mut map = Self { by_spike: folder.spike_positions.is_some(), ..Self::default() };
-        for spike in spread(0..folder.sorting.times().len(), MAPPED) {
-            let unit = ids.partition_point(|&id| id < folder.sorting.units()[spike]);
-            let position = folder.spike_positions.as_ref().map(|all| all[spike]).or(units[unit].position);
-            let amplitude = folder.amplitudes.as_ref().map_or(1.0, |all| all[spike]) * units[unit].scale;
-            if let Some([_, depth]) = position.filter(|[_, depth]| depth.is_finite()) {
-                map.ticks.push(clock.tick(folder.sorting.times()[spike]));
-                map.depths.push((depth * 10.0).round() / 10.0);
-                map.amplitudes.push(short(amplitude.abs()));
-                map.units.push(unit);
-            }
-        }
-        map
-    }
-}
 
 #[derive(Serialize)]
 struct Data<'a> {
     folder: String,
     clock: Clock,
-    run: Option<Run>,
+    run: Option<Record>,
     channel_map: &'a Option<Vec<u32>>,
     positions: &'a Option<Vec<[f64; 2]>>,
     shanks: &'a Option<Vec<u32>>,
     columns: Vec<&'a String>,
-    bin_samples: u64,
+    /// The width of a bin of the autocorrelograms.
+    bin_ms: f64,
     units: Vec<Unit<'a>>,
     drift: DriftMap,
+    noise: Option<NoiseMap>,
+    /// `None` if the sorter did not look for any.
+    artefacts: Option<Artefacts>,
 }
 
-pub(crate) fn html(path: &Path, folder: &Folder, run: Option<Run>) -> String {
-    let clock = Clock::new(folder, run.as_ref());
+pub(crate) fn html(path: &Path, folder: &Folder, record: Option<Record>) -> String {
+    let clock = Clock::new(&folder.sorting, record.as_ref());
     let mut spikes = HashMap::<u32, Vec<usize>>::new();
     folder.sorting.units().iter().enumerate().for_each(|(spike, &id)| spikes.entry(id).or_default().push(spike));
     let mut ids: Vec<_> = spikes.keys().copied().collect();
     ids.sort_unstable();
-    let bin_samples = ((BIN_S * clock.rate).round() as u64).max(1);
-    let units: Vec<_> = ids.par_iter().map(|id| Unit::new(folder, *id, &spikes[id], &clock, bin_samples)).collect();
+    let gains = record.as_ref().and_then(run::gains);
+    let units: Vec<_> = ids.par_iter().map(|id| Unit::new(folder, *id, &spikes[id], &clock, gains)).collect();
+    let stored = |channel: usize| {
+        let column = folder.channel_map.as_ref().and_then(|map| map.get(channel));
+        column.map_or(channel, |&column| column as usize)
+    };
+    let from_format_2 = record.as_ref().filter(|record| record.format_version >= 2);
     let data = Data {
         folder: path.canonicalize().unwrap_or_default().file_name().unwrap_or_default().to_string_lossy().into(),
         drift: DriftMap::new(folder, &ids, &units, &clock),
+        noise: from_format_2.and_then(|record| NoiseMap::new(record.noise.as_ref()?, stored)),
+        artefacts: from_format_2.map(|record| Artefacts::new(&record.artefacts, &clock, stored)),
         clock,
-        run,
+        run: record.map(run::thinned),
         channel_map: &folder.channel_map,
         positions: &folder.channel_positions,
         shanks: &folder.channel_shanks,
         columns: folder.columns.keys().collect(),
-        bin_samples,
+        bin_ms: unit::bin_ms(folder.sorting.sample_rate()),
         units,
     };
     // Only `<` can end a script element or open a comment in one. The scripts put users' text into text nodes alone.
@@ -111,6 +72,7 @@ pub(crate) fn html(path: &Path, folder: &Folder, run: Option<Run>) -> String {
             include_str!("../assets/summary.js"),
             include_str!("../assets/maps.js"),
             include_str!("../assets/units.js"),
+            include_str!("../assets/faults.js"),
         ),
     )
 }

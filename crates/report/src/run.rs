@@ -1,11 +1,14 @@
 //! What `spikecube.json` says about the run.
 
-use std::{fs, path::Path};
+use std::{fs, mem::take, path::Path};
 
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use spikecube_io::phy::Folder;
+use spikecube_model::{
+    Error, Result,
+    record::{Record, ShankMotion},
+};
 
-use crate::{Error, Result, spread};
+use crate::thin::spread;
 
 /// The most times and depths of the motion estimate that are drawn.
 const MOTION_TIMES: usize = 2_000;
@@ -14,89 +17,53 @@ const MOTION_DEPTHS: usize = 32;
 /// The most blanked stretches that are drawn.
 const BLANKED: usize = 5_000;
 
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
-pub(crate) struct Run {
-    version: String,
-    device: String,
-    /// What unwhitened templates are in, if not µV.
-    amplitude_unit: Option<String>,
-    settings: Value,
-    pub recording: Recording,
-    seconds: Vec<Stage>,
-    peak_memory: Memory,
-    warnings: Vec<String>,
-    blanked: Vec<[u64; 2]>,
-    /// That of each shank that moved; the page gets the one that moved most.
-    motion: Vec<Motion>,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
-pub(crate) struct Recording {
-    files: Vec<String>,
-    pub start_sample: u64,
-    pub end_sample: u64,
-    boundaries: Vec<u64>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Stage {
-    stage: String,
-    seconds: f64,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-struct Memory {
-    host_bytes: Option<u64>,
-    device_bytes: Option<u64>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Motion {
-    times_s: Vec<f64>,
-    depths_um: Vec<f32>,
-    displacement_um: Vec<Vec<f32>>,
-}
-
-impl Motion {
-    fn variance(&self) -> f64 {
-        let values = || self.displacement_um.iter().flatten().map(|&value| f64::from(value));
-        let count = values().count().max(1) as f64;
-        let mean = values().sum::<f64>() / count;
-        values().map(|value| (value - mean).powi(2)).sum::<f64>() / count
-    }
-}
-
-/// `None` for a folder that spikecube did not write.
-pub(crate) fn read(path: &Path) -> Result<Option<Run>> {
+/// The record that goes with `folder`; `None` for a folder that spikecube did not write.
+pub(crate) fn read(path: &Path, folder: &Folder) -> Result<Option<Record>> {
     if !path.is_file() {
         return Ok(None);
     }
-    let text = fs::read(path).map_err(|cause| Error::io(format!("cannot read {}", path.display()), cause))?;
+    let bytes = fs::read(path).map_err(|cause| Error::io(format!("cannot read {}", path.display()), cause))?;
     let refuse = |why: String| Error::invalid(format!("{}: {why}", path.display()));
-    let damaged = |cause: String| refuse(format!("it is damaged ({cause}): restore it, or move it away"));
-    let json: Value = serde_json::from_slice(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text))
-        .map_err(|cause| damaged(cause.to_string()))?;
-    match json["format_version"].as_u64() {
-        Some(1) => {}
-        Some(other @ 2..) => return Err(refuse(format!("its format_version is {other}, not 1: update spikecube"))),
-        _ => return Err(damaged("no format_version".into())),
+    let record = Record::from_json(&bytes).map_err(|cause| refuse(cause.to_string()))?;
+    let channels = folder.templates.as_ref().and_then(|templates| templates.shape.last());
+    if let (Some(gains), Some(&channels)) = (gains(&record), channels)
+        && gains.len() != channels
+    {
+        let counts = format!("uv_per_bit has {} channels, and the templates {channels}", gains.len());
+        return Err(refuse(format!("{counts}: are these files from one sort?")));
     }
-    let mut run = Run::deserialize(json).map_err(|cause| damaged(cause.to_string()))?;
+    Ok(Some(record))
+}
 
-    run.blanked = spread(run.blanked.into_iter(), BLANKED).collect();
-    let largest = std::mem::take(&mut run.motion).into_iter().max_by(|a, b| a.variance().total_cmp(&b.variance()));
-    if let Some(Motion { times_s, depths_um, displacement_um: rows }) = largest {
-        if rows.len() != times_s.len() || rows.iter().any(|row| row.len() != depths_um.len()) {
-            return Err(damaged("the motion lacks a displacement for each time and depth".into()));
-        }
-        let thinned = |row: Vec<f32>| spread(row.into_iter(), MOTION_DEPTHS).collect();
-        run.motion.extend((!rows.is_empty() && !depths_um.is_empty()).then(|| Motion {
-            times_s: spread(times_s.into_iter(), MOTION_TIMES).collect(),
-            depths_um: thinned(depths_um),
-            displacement_um: spread(rows.into_iter(), MOTION_TIMES).map(thinned).collect(),
-        }));
-    }
-    Ok(Some(run))
+/// What takes each channel of an unwhitened template to the record's `amplitude_unit`; `None` if it is there already.
+/// In format 1 the inverse whitening holds the gain.
+pub(crate) fn gains(record: &Record) -> Option<&[f64]> {
+    record.recording.uv_per_bit.as_deref().filter(|_| record.format_version >= 2)
+}
+
+/// The record as the page holds it: with the motion of the shank that moved most, and without the noise and the
+/// artefacts, which have forms of their own.
+pub(crate) fn thinned(mut record: Record) -> Record {
+    record.noise = None;
+    record.artefacts.clear();
+    record.blanked = spread(take(&mut record.blanked).into_iter(), BLANKED).collect();
+    let estimated = record.motion.drain(..).filter(|motion| !motion.times_s.is_empty() && !motion.depths_um.is_empty());
+    let largest = estimated.max_by(|a, b| variance(a).total_cmp(&variance(b)));
+    record.motion.extend(largest.map(thinned_motion));
+    record
+}
+
+fn variance(motion: &ShankMotion) -> f64 {
+    let values = || motion.displacement_um.iter().flatten();
+    let count = values().count() as f64;
+    let mean = values().sum::<f64>() / count;
+    values().map(|value| (value - mean).powi(2)).sum::<f64>() / count
+}
+
+fn thinned_motion(mut motion: ShankMotion) -> ShankMotion {
+    let in_depth = |row: &Vec<f64>| spread(row.iter().copied(), MOTION_DEPTHS).collect();
+    motion.times_s = spread(motion.times_s.iter().copied(), MOTION_TIMES).collect();
+    motion.depths_um = in_depth(&motion.depths_um);
+    motion.displacement_um = spread(motion.displacement_um.iter(), MOTION_TIMES).map(in_depth).collect();
+    motion
 }

@@ -23,12 +23,14 @@ pub(crate) struct Waveform {
 }
 
 impl Waveform {
-    /// `None` if the folder lacks this template or it is zero.
-    pub fn new(folder: &Folder, template: usize) -> Option<Self> {
+    /// `gains`, one for each channel, multiply it once it is unwhitened. `None` if the folder lacks this template or it
+    /// is zero.
+    pub fn new(folder: &Folder, template: usize, gains: Option<&[f64]>) -> Option<Self> {
         let stored = folder.templates.as_ref()?;
         let [_, samples, width] = stored.shape[..] else { return None };
         let dense = stored.values.get(template * samples * width..)?.get(..samples * width)?;
         let inverse = folder.whitening_inverse.as_ref().filter(|matrix| matrix.shape == [width; 2]);
+        let gain = |channel: usize| gains.map_or(1.0, |gains| gains[channel] as f32);
 
         // The whole product with the inverse would take longer than all the rest of the report. The main channel is
         // found on the one sample at which the whitened template peaks, and only its neighbours are unwhitened.
@@ -43,10 +45,12 @@ impl Waveform {
         for (value, row) in at_peak.iter().zip(rows).filter(|(value, _)| **value != 0.0) {
             unwhitened.iter_mut().zip(row).for_each(|(sum, weight)| *sum += value * weight);
         }
+        unwhitened.iter_mut().enumerate().for_each(|(channel, value)| *value *= gain(channel));
         let channels = nearest(folder, position_of_largest(&unwhitened)?, width);
 
         let weight = |from: usize, to: usize| inverse.map_or(f32::from(from == to), |m| m.values[from * width + to]);
-        let column = |from| std::array::from_fn(|slot| channels.get(slot).map_or(0.0, |&to| weight(from, to)));
+        let column =
+            |from| std::array::from_fn(|slot| channels.get(slot).map_or(0.0, |&to| weight(from, to) * gain(to)));
         let sources = (0..width).filter(|&from| by_channel[from] > 0.0);
         let weights: Vec<(usize, [f32; CHANNELS])> = sources.map(|from| (from, column(from))).collect();
         let unwhiten = |frame: &[f32]| {
