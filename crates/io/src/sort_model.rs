@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 use flate2::Crc;
 use serde::{Deserialize, Serialize};
-use serde_json::value::{RawValue, to_raw_value};
+use serde_json::Value;
 use spikecube_model::{SortModel, record::FORMAT_VERSION};
 
 use crate::{
@@ -19,14 +19,16 @@ const WAVEFORMS: &str = "sort_model_templates.npy";
 #[derive(Serialize, Deserialize)]
 struct Description {
     format_version: u64,
-    /// Of the text of `model`, and then of the waveforms as little-endian `float32`.
+    /// Of `model` as JSON with sorted keys and no spaces, and then of the waveforms as little-endian `float32`.
     crc32: u32,
-    model: Box<RawValue>,
+    model: Value,
 }
 
-fn checksum(model: &RawValue, waveforms: &[f32]) -> u32 {
+fn checksum(model: &Value, waveforms: &[f32]) -> u32 {
+    let mut sorted = model.clone();
+    sorted.sort_all_objects();
     let mut crc = Crc::new();
-    crc.update(model.get().as_bytes());
+    crc.update(sorted.to_string().as_bytes());
     crc.update(bytemuck::cast_slice(waveforms));
     crc.sum()
 }
@@ -51,7 +53,7 @@ pub fn write(folder: impl AsRef<Path>, model: &SortModel) -> Result<()> {
     npy::write(folder.join(WAVEFORMS), &[rows, 1 + model.templates.bins.count, samples], &waveforms)?;
 
     let path = folder.join(DESCRIPTION);
-    let model = to_raw_value(model).map_err(|cause| bad(&path, cause))?;
+    let model = serde_json::to_value(model).map_err(|cause| bad(&path, cause))?;
     let description = Description { format_version: FORMAT_VERSION, crc32: checksum(&model, &waveforms), model };
     let text = serde_json::to_string(&description).map_err(|cause| bad(&path, cause))?;
     fs::write(&path, text + "\n").map_err(|cause| failed("write", &path, cause))
@@ -80,7 +82,7 @@ pub fn read(folder: impl AsRef<Path>) -> Result<SortModel> {
     if checksum(&description.model, &waveforms.values) != description.crc32 {
         return Err(damaged(&format_args!("its checksum is not that of its values and {WAVEFORMS}")));
     }
-    let mut model: SortModel = serde_json::from_str(description.model.get()).map_err(|cause| damaged(&cause))?;
+    let mut model: SortModel = serde_json::from_value(description.model).map_err(|cause| damaged(&cause))?;
 
     let samples = model.preprocessing.samples();
     let per_row = model.templates.bins.count.saturating_add(1);

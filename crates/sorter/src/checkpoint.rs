@@ -1,32 +1,38 @@
 //! The results of finished stages, kept so that the same command can pick up after a kill.
 //!
-//! A stage is a few arrays and then a note. Each file appears whole or not at all, so a stage with its note is whole.
+//! A stage is a few files and then an empty note, so a stage with its note is whole.
 
 use std::{
     fs,
     path::{Path, PathBuf},
 };
 
-use spikecube_io::npy;
-use spikecube_synapse::motion::Motion;
+use serde::{Serialize, de::DeserializeOwned};
+use spikecube_io::{npy, sort_model};
+use spikecube_model::{ProbeMotion, SortModel};
 
-use crate::{Error, Result, assign::Assigned, error::failed, learn::unit::Shape, track::Motions};
+use crate::{Error, Matched, Outcome, Result, error::failed};
 
-/// A folder of finished stages, all of one input and one set of settings.
-pub(crate) struct Checkpoints(PathBuf);
+/// A folder of finished stages, all of one input and one set of settings; or nowhere to keep them.
+pub(crate) struct Checkpoints(Option<PathBuf>);
 
-/// A stage's result, as arrays.
+/// A stage's result, as files in a folder.
 pub(crate) trait Stage: Sized {
     const NAME: &str;
 
-    fn save(&self, to: &Checkpoints) -> Result<()>;
-    fn load(from: &Checkpoints) -> Result<Self>;
+    fn save(&self, folder: &Path) -> Result<()>;
+    fn load(folder: &Path) -> Result<Self>;
 }
 
 impl Checkpoints {
+    pub fn none() -> Self {
+        Self(None)
+    }
+
     /// Keeps what `folder` holds only if it was made under the same `key`; with none, nothing is kept.
     pub fn open(folder: &Path, key: Option<&str>) -> Result<Self> {
-        let (stages, key_file) = (folder.join("stages"), folder.join("key"));
+        let stages = folder.join("stages");
+        let key_file = folder.join("key");
         if key.is_none() || fs::read_to_string(&key_file).ok().as_deref() != key {
             // The key goes first and comes back last, so that a kill in between leaves nothing trusted.
             fs::write(&key_file, "").map_err(failed("write", &key_file))?;
@@ -36,105 +42,80 @@ impl Checkpoints {
             fs::create_dir(&stages).map_err(failed("make", &stages))?;
             fs::write(&key_file, key.unwrap_or_default()).map_err(failed("write", &key_file))?;
         }
-        Ok(Self(stages))
-    }
-
-    pub fn path(&self, name: &str) -> PathBuf {
-        self.0.join(name)
-    }
-
-    fn put<T: npy::Element>(&self, name: &str, values: &[T]) -> Result<()> {
-        Ok(npy::write(self.path(name), &[values.len()], values)?)
-    }
-
-    fn get<T: npy::Element>(&self, name: &str) -> Result<Vec<T>> {
-        Ok(npy::read(self.path(name))?.values)
-    }
-
-    fn damaged(&self) -> Error {
-        Error::invalid(format!("the checkpoints in {} are damaged", self.0.display()))
+        Ok(Self(Some(stages)))
     }
 
     /// The stage's result as it was saved, or else made and saved. A stage that is made anew outdates none after it,
     /// since it gives the same bytes again.
-    pub fn resume<S: Stage>(this: Option<&Self>, make: impl FnOnce() -> Result<S>) -> Result<S> {
-        let Some(this) = this else { return make() };
-        let note = this.path(S::NAME);
-        if let Some(saved) = note.exists().then(|| S::load(this).ok()).flatten() {
+    pub fn resume<S: Stage>(&self, make: impl FnOnce() -> Result<S>) -> Result<S> {
+        let Some(folder) = &self.0 else { return make() };
+        let note = folder.join(S::NAME);
+        if let Some(saved) = note.exists().then(|| S::load(folder).ok()).flatten() {
             return Ok(saved);
         }
         let made = make()?;
-        made.save(this)?;
+        made.save(folder)?;
         fs::write(&note, "").map_err(failed("write", &note))?;
         Ok(made)
     }
 }
 
-impl Stage for (Motions, Vec<String>) {
+fn save_json(path: &Path, value: &impl Serialize) -> Result<()> {
+    let text = serde_json::to_vec(value).map_err(|cause| Error::invalid(cause.to_string()))?;
+    fs::write(path, text).map_err(failed("write", path))
+}
+
+fn load_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let text = fs::read(path).map_err(failed("read", path))?;
+    serde_json::from_slice(&text).map_err(|cause| Error::invalid(cause.to_string()))
+}
+
+fn save_array<T: npy::Element>(path: &Path, values: &[T]) -> Result<()> {
+    Ok(npy::write(path, &[values.len()], values)?)
+}
+
+impl Stage for Outcome<ProbeMotion> {
     const NAME: &str = "motion";
 
-    fn save(&self, to: &Checkpoints) -> Result<()> {
-        let motions = self
-            .0
-            .iter()
-            .map(|(shank, motion)| (shank, motion.times_s(), motion.depths_um(), motion.displacement_um()));
-        let path = to.path("motion.json");
-        fs::write(&path, serde_json::json!([motions.collect::<Vec<_>>(), self.1]).to_string())
-            .map_err(failed("write", &path))
+    fn save(&self, folder: &Path) -> Result<()> {
+        save_json(&folder.join("motion.json"), self)
     }
 
-    fn load(from: &Checkpoints) -> Result<Self> {
-        let path = from.path("motion.json");
-        let text = fs::read(&path).map_err(failed("read", &path))?;
-        let (motions, reasons): (Vec<_>, _) = serde_json::from_slice(&text).map_err(|_| from.damaged())?;
-        let motion = |(shank, times, depths, displacement)| Ok((shank, Motion::new(times, depths, displacement)?));
-        Ok((motions.into_iter().map(motion).collect::<Result<_>>()?, reasons))
+    fn load(folder: &Path) -> Result<Self> {
+        load_json(&folder.join("motion.json"))
     }
 }
 
-impl Stage for Vec<Shape> {
+impl Stage for Outcome<SortModel> {
     const NAME: &str = "units";
 
-    fn save(&self, to: &Checkpoints) -> Result<()> {
-        let waveforms: Vec<&[f32]> =
-            self.iter().flat_map(|shape| [&shape.mean].into_iter().chain(&shape.knots)).map(Vec::as_slice).collect();
-        let (each, values) = self.first().map_or((1, 1), |shape| (1 + shape.knots.len(), shape.mean.len()));
-        to.put("channels.npy", &self.iter().map(|shape| shape.channel).collect::<Vec<_>>())?;
-        Ok(npy::write(to.path("waveforms.npy"), &[self.len(), each, values], &waveforms.concat())?)
+    fn save(&self, folder: &Path) -> Result<()> {
+        sort_model::write(folder, &self.value)?;
+        save_json(&folder.join("warnings.json"), &self.warnings)
     }
 
-    fn load(from: &Checkpoints) -> Result<Self> {
-        let waveforms = npy::read::<f32>(from.path("waveforms.npy"))?;
-        let [_, each @ (1..), values @ (1..)] = waveforms.shape[..] else { return Err(from.damaged()) };
-        let shape = |(channel, own): (u32, &[f32])| Shape {
-            channel,
-            mean: own[..values].to_vec(),
-            knots: own[values..].chunks(values).map(<[f32]>::to_vec).collect(),
-        };
-        Ok(from.get("channels.npy")?.into_iter().zip(waveforms.values.chunks(each * values)).map(shape).collect())
+    fn load(folder: &Path) -> Result<Self> {
+        Ok(Self { value: sort_model::read(folder)?, warnings: load_json(&folder.join("warnings.json"))? })
     }
 }
 
-impl Stage for Assigned {
+impl Stage for Matched {
     const NAME: &str = "spikes";
 
-    fn save(&self, to: &Checkpoints) -> Result<()> {
-        to.put("times.npy", &self.times)?;
-        to.put("units.npy", &self.units)?;
-        to.put("amplitudes.npy", &self.amplitudes)?;
-        to.put("positions.npy", self.positions.as_flattened())?;
-        to.put("transients.npy", self.transients.as_flattened())?;
-        to.put("blanked.npy", &self.blanked.iter().flat_map(|stretch| [stretch.start, stretch.end]).collect::<Vec<_>>())
+    fn save(&self, folder: &Path) -> Result<()> {
+        save_array(&folder.join("times.npy"), &self.spikes.times)?;
+        save_array(&folder.join("templates.npy"), &self.spikes.templates)?;
+        save_array(&folder.join("amplitudes.npy"), &self.spikes.amplitudes)?;
+        save_array(&folder.join("positions.npy"), self.spikes.positions.as_flattened())?;
+        save_json(&folder.join("matched.json"), self)
     }
 
-    fn load(from: &Checkpoints) -> Result<Self> {
-        Ok(Self {
-            times: from.get("times.npy")?,
-            units: from.get("units.npy")?,
-            amplitudes: from.get("amplitudes.npy")?,
-            positions: from.get::<f32>("positions.npy")?.as_chunks().0.to_vec(),
-            transients: from.get::<u64>("transients.npy")?.as_chunks().0.to_vec(),
-            blanked: from.get::<u64>("blanked.npy")?.as_chunks().0.iter().map(|&[start, end]| start..end).collect(),
-        })
+    fn load(folder: &Path) -> Result<Self> {
+        let mut matched: Self = load_json(&folder.join("matched.json"))?;
+        matched.spikes.times = npy::read(folder.join("times.npy"))?.values;
+        matched.spikes.templates = npy::read(folder.join("templates.npy"))?.values;
+        matched.spikes.amplitudes = npy::read(folder.join("amplitudes.npy"))?.values;
+        matched.spikes.positions = npy::read::<f32>(folder.join("positions.npy"))?.values.as_chunks().0.to_vec();
+        Ok(matched)
     }
 }

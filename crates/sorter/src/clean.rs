@@ -1,56 +1,53 @@
-//! From stored frames to band-passed, referenced traces; and the peaks in traces.
+//! From stored frames to band-passed, referenced traces.
 
-use std::ops::Range;
-
-use spikecube_core::Buffer;
-use spikecube_model::Probe;
+use spikecube_core::{Buffer, Device};
+use spikecube_model::Preprocessing;
 use spikecube_ops::{
     filter::{Band, Sos, ZeroPhase},
     ingest::{Column, Ingest},
     resample::FractionalDelay,
     spatial::CommonReference,
 };
-use spikecube_synapse::{
-    Neighbourhoods,
-    artefacts::{ArtefactOptions, Blanked, blank_artefacts},
-    detect::{DetectOptions, detect_spikes},
-};
+use spikecube_synapse::artefacts::{ArtefactOptions, Blanked, blank_artefacts};
 
-use crate::{Reference, Result, chunks::Frames, run::Run};
+use crate::{Error, Result, stream::Chunk};
 
 const FILTER_ORDER: usize = 3;
+/// The filter has settled once its response has fallen to this share.
+const SETTLED: f64 = 1e-5;
 const DELAY_RADIUS: usize = 8;
 /// The filter rings for this many periods of its lower edge after an artefact.
 const RINGING_PERIODS: f64 = 2.0;
-/// The fewest channels on a shank that [`Reference::Auto`] takes a median of.
-const FEWEST_FOR_MEDIAN: usize = 48;
-/// Peaks this close on neighbouring channels are one spike.
-const EXCLUSION_MS: f64 = 1.0;
 
-fn design(run: &Run) -> Result<Sos> {
-    let band = Band::BandPass(run.settings.highpass_hz, run.settings.lowpass_hz.min(0.45 * run.rate));
-    Ok(Sos::butterworth(FILTER_ORDER, band, run.rate)?)
+fn design(band_hz: [f64; 2], sample_rate: f64) -> Result<Sos> {
+    Ok(Sos::butterworth(FILTER_ORDER, Band::BandPass(band_hz[0], band_hz[1]), sample_rate)?)
 }
 
-pub(crate) fn band_pass(run: &Run) -> Result<ZeroPhase<f32>> {
-    Ok(ZeroPhase::new(run.device, &design(run)?)?)
+pub(crate) fn band_pass(device: &Device, preprocessing: &Preprocessing) -> Result<ZeroPhase<f32>> {
+    Ok(ZeroPhase::new(device, &design(preprocessing.band_hz, preprocessing.sample_rate)?)?)
 }
 
 /// The samples that a chunk needs on each side: for the filter to settle, and for the spikes that overlap its own.
-pub(crate) fn margin(run: &Run) -> Result<usize> {
-    Ok(design(run)?.settling(1e-5) + DELAY_RADIUS + 3 * run.window.samples())
+///
+/// Fails on a band that the rate does not allow.
+pub fn margin(preprocessing: &Preprocessing) -> Result<usize> {
+    let settling = design(preprocessing.band_hz, preprocessing.sample_rate)?.settling(SETTLED);
+    Ok(settling + DELAY_RADIUS + 3 * preprocessing.samples())
 }
 
-pub(crate) fn ingest(ingest: &Ingest<f32>, frames: &Frames) -> Result<Buffer<f32, 2>> {
-    Ok(match frames {
-        Frames::I16(frames) => ingest.apply(frames),
-        Frames::U16(frames) => ingest.apply(frames),
-        Frames::I32(frames) => ingest.apply(frames),
-        Frames::F32(frames) => ingest.apply(frames),
-    }?)
+/// A chunk's cleaned traces.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Cleaned {
+    /// `[sorted channel, sample]`, in units of [`Preprocessing::unit_uv`].
+    pub traces: Buffer<f32, 2>,
+    /// The stretches that were set to 0.
+    pub blanked: Blanked,
 }
 
-pub(crate) struct Cleaner {
+/// Filters, aligns and references chunks, from any thread.
+pub struct Cleaner {
+    margin: usize,
     ingest: Ingest<f32>,
     filter: ZeroPhase<f32>,
     artefacts: ArtefactOptions,
@@ -59,40 +56,36 @@ pub(crate) struct Cleaner {
 }
 
 impl Cleaner {
-    /// For the `good` ones of the recording's neural channels, with their `columns` and `probe`.
-    pub fn new(run: &Run, columns: &[Column], good: &[usize], probe: &Probe) -> Result<Self> {
-        let (device, info) = (run.device, run.source.info());
+    /// Fails on a preprocessing whose channels or band cannot work.
+    pub fn new(device: &Device, preprocessing: &Preprocessing) -> Result<Self> {
+        let channels = &preprocessing.channels;
+        let columns: Vec<Column> =
+            channels.iter().map(|channel| Column::new(channel.column, channel.offset, channel.gain)).collect();
         let mut artefacts = ArtefactOptions::default();
-        artefacts.level = run.settings.artefact_threshold as f32;
-        artefacts.padding = (RINGING_PERIODS * run.rate / run.settings.highpass_hz) as usize;
-        let shifts =
-            info.sample_shifts.as_ref().map(|shifts| good.iter().map(|&channel| shifts[channel]).collect::<Vec<_>>());
-        let shifts = shifts.filter(|shifts| shifts.iter().any(|&shift| shift != 0.0));
-
-        let mut shanks = probe.shanks().to_vec();
-        shanks.sort_unstable();
-        let groups: Vec<usize> =
-            probe.shanks().iter().map(|shank| shanks.partition_point(|other| other < shank)).collect();
-        let fewest = match run.settings.reference {
-            Reference::Auto => FEWEST_FOR_MEDIAN,
-            Reference::Median => 2,
-            Reference::None => usize::MAX,
-        };
-        let size = |channel: usize| shanks.partition_point(|&other| other <= probe.shanks()[channel]) - groups[channel];
-        let masked: Vec<usize> = (0..good.len()).filter(|&channel| size(channel) < fewest).collect();
+        artefacts.level = preprocessing.artefact_threshold as f32;
+        artefacts.padding = (RINGING_PERIODS * preprocessing.sample_rate / preprocessing.band_hz[0]) as usize;
+        let shifts: Vec<f64> = channels.iter().map(|channel| channel.sample_shift).collect();
+        let is_shifted = shifts.iter().any(|&shift| shift != 0.0);
+        let groups: Vec<usize> = preprocessing.sorted_probe()?.shanks().iter().map(|&shank| shank as usize).collect();
+        let masked: Vec<usize> = (0..channels.len()).filter(|&channel| !channels[channel].referenced).collect();
+        let is_referenced = masked.len() < channels.len();
         Ok(Self {
-            ingest: Ingest::new(device, info.stored_channels, columns)?,
-            filter: band_pass(run)?,
+            margin: margin(preprocessing)?,
+            ingest: Ingest::new(device, preprocessing.stored_channels, &columns)?,
+            filter: band_pass(device, preprocessing)?,
             artefacts,
-            delay: shifts.map(|shifts| FractionalDelay::new(device, &shifts, DELAY_RADIUS)).transpose()?,
-            reference: (masked.len() < good.len())
-                .then(|| CommonReference::median(device, &groups, &masked))
-                .transpose()?,
+            delay: is_shifted.then(|| FractionalDelay::new(device, &shifts, DELAY_RADIUS)).transpose()?,
+            reference: is_referenced.then(|| CommonReference::median(device, &groups, &masked)).transpose()?,
         })
     }
 
-    pub fn clean(&self, frames: &Frames) -> Result<(Buffer<f32, 2>, Blanked)> {
-        let raw = ingest(&self.ingest, frames)?;
+    /// Fails on a chunk of another device or other columns, or with less than the [`margin`].
+    pub fn clean(&self, chunk: &Chunk) -> Result<Cleaned> {
+        let least = chunk.own.start.min(chunk.frames.samples().saturating_sub(chunk.own.end));
+        if least < self.margin {
+            return Err(Error::invalid(format!("a chunk has a margin of {least} samples: give it {}", self.margin)));
+        }
+        let raw = chunk.frames.ingest(&self.ingest)?;
         let mut traces = self.filter.apply(&raw)?;
         let blanked = blank_artefacts(&raw, &mut traces, &self.artefacts)?;
         drop(raw);
@@ -102,37 +95,6 @@ impl Cleaner {
         if let Some(reference) = &self.reference {
             reference.apply(&mut traces)?;
         }
-        Ok((traces, blanked))
-    }
-}
-
-/// Detection at a multiple of each channel's noise.
-pub(crate) struct Finder {
-    heights: Buffer<f32, 1>,
-    options: DetectOptions,
-}
-
-impl Finder {
-    pub fn new(run: &Run, noise: &[f64], threshold: f64) -> Result<Self> {
-        // A channel with no noise has no signal either.
-        let heights: Vec<f32> =
-            noise.iter().map(|&noise| if noise > 0.0 { (noise * threshold) as f32 } else { f32::MAX }).collect();
-        let mut options = DetectOptions::default();
-        options.exclusion = run.samples(EXCLUSION_MS).min(100);
-        options.polarity = run.settings.polarity;
-        Ok(Self { heights: Buffer::from_slice(run.device, [heights.len()], &heights)?, options })
-    }
-
-    /// Each spike's sample and channel. A list that overflows is made again with more room.
-    pub fn find(&self, traces: &Buffer<f32, 2>, near: &Neighbourhoods, range: Range<usize>) -> Result<Vec<(u32, u32)>> {
-        let attempt = |capacity: usize| {
-            let mut options = self.options.clone();
-            options.capacity = capacity;
-            detect_spikes(traces, &self.heights, near, range.clone(), &options)?.spikes.to_vec()
-        };
-        Ok(match attempt(traces.len() / 128) {
-            Err(spikecube_core::Error::Overflow { needed, .. }) => attempt(needed),
-            result => result,
-        }?)
+        Ok(Cleaned { traces, blanked })
     }
 }

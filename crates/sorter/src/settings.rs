@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use spikecube_base::Polarity;
+use spikecube_model::Matching;
 
 use crate::{Error, Result};
 
@@ -143,6 +144,51 @@ settings! {
     max_contamination: f64 = 0.2, within 0.0..=1.0;
     /// And misses at most this share of its own, judged by their sizes.
     max_missed: f64 = 0.15, within 0.0..=1.0;
+}
+
+/// Declares the options of a stage: some of the settings, with their names, defaults and ranges.
+macro_rules! stage_options {
+    ($(#[$doc:meta])+ $options:ident { $($name:ident: $type:ty,)+ }) => {
+        $(#[$doc])+
+        #[derive(Debug, Clone, PartialEq)]
+        #[non_exhaustive]
+        pub struct $options {
+            $(
+                #[doc = concat!("See [`Settings::", stringify!($name), "`](crate::Settings::", stringify!($name), ").")]
+                pub $name: $type,
+            )+
+        }
+
+        impl From<&$crate::Settings> for $options {
+            fn from(settings: &$crate::Settings) -> Self {
+                Self { $($name: settings.$name,)+ }
+            }
+        }
+
+        impl Default for $options {
+            fn default() -> Self {
+                Self::from(&$crate::Settings::default())
+            }
+        }
+
+        impl $options {
+            fn check(&self) -> $crate::Result<()> {
+                $crate::Settings { $($name: self.$name,)+ ..$crate::Settings::default() }.check()
+            }
+        }
+    };
+}
+pub(crate) use stage_options;
+
+impl From<&Settings> for Matching {
+    fn from(settings: &Settings) -> Self {
+        let mut matching = Self::default();
+        matching.chunk_s = settings.chunk_s;
+        matching.threshold = settings.match_threshold;
+        matching.amplitude_spread = settings.amplitude_spread;
+        matching.rounds = settings.match_rounds;
+        matching
+    }
 }
 
 /// What users take for settings, but give beside them.

@@ -1,11 +1,11 @@
 //! How well the sorter does on a lab's own noise: known units are added to the recording, and looked for.
 
+use spikecube_analysis::metrics::compare;
 use spikecube_core::Device;
 use spikecube_model::{Source, SourceInfo};
 use spikecube_simulate::{Injected, Population};
-use spikecube_synapse::metrics::compare;
 
-use crate::{Error, Observer, Options, Result, calibrate::ALL_FLAT, pipeline::Pipeline, run::Run, sort};
+use crate::{Error, Observer, Options, Result, Warning, calibrate, sort};
 
 /// The sizes of the added units, in turn: their peak over the noise of the band-passed, referenced traces.
 const SNRS: [f64; 6] = [4.0, 6.0, 8.0, 12.0, 16.0, 24.0];
@@ -60,25 +60,27 @@ pub fn validate(
     options: &Options,
     observer: &dyn Observer,
 ) -> Result<Validation> {
-    let run = Run::new(source, device, options)?;
-    if run.seconds() < SHORTEST_S {
-        let seconds = run.seconds();
+    let stream = options.stream(source, device, observer)?;
+    let range = stream.range();
+    let seconds = (range.end - range.start) as f64 / source.info().sample_rate;
+    if seconds < SHORTEST_S {
         return Err(Error::invalid(format!(
             "{seconds:.2} s hold too few spikes to validate on: give {SHORTEST_S} s or more"
         )));
     }
-    let (calibration, _) = Pipeline::new(&run, options.memory_budget)?.calibrate(observer)?;
-    let (mut info, mut noise) = (source.info().clone(), vec![0.0; source.info().channels.len()]);
-    for (&channel, level) in calibration.good.iter().zip(&calibration.noise) {
-        noise[channel] =
-            level * calibration.unit_uv / info.uv_per_bit.as_ref().map_or(1.0, |gains| gains[channel].abs());
+    let preprocessing = calibrate(&stream, &(&options.settings).into())?.value;
+    // In stored units.
+    let mut noise = vec![0.0; source.info().channels.len()];
+    for channel in &preprocessing.channels {
+        noise[channel.index] = channel.noise / channel.gain.abs();
     }
     if noise.iter().all(|&level| level <= 0.0) {
-        return Err(Error::invalid(ALL_FLAT));
+        return Err(Error::invalid(Warning::AllFlat.to_string()));
     }
-    info.probe = Some(calibration.whole_probe.clone());
-    let (placed, each) = (Described(source, info), calibration.good.len().div_ceil(CHANNELS_PER_UNIT));
-    drop(calibration);
+    let each = preprocessing.channels.len().div_ceil(CHANNELS_PER_UNIT);
+    let mut info = source.info().clone();
+    info.probe = Some(preprocessing.probe);
+    let placed = Described(source, info);
 
     let mut validation = Validation { trials: Vec::new(), warnings: Vec::new() };
     for round in 0..FEWEST_UNITS.div_ceil(each).min(MOST_SORTS) {
@@ -87,7 +89,7 @@ pub fn validate(
         population.seed = round as u64;
         let hybrid = Injected::new(&placed, &noise, &population)?;
         let sorted = sort(&hybrid, device, options, observer)?;
-        let comparison = compare(&hybrid.truth().sorting(run.range.clone()), &sorted.sorting)?;
+        let comparison = compare(&hybrid.truth().sorting(range.clone()), &sorted.sorting)?;
         let trials =
             comparison.true_units.iter().map(|unit| Trial { snr: snrs[unit.unit as usize], accuracy: unit.accuracy });
         validation.trials.extend(trials);

@@ -6,6 +6,8 @@ mod label;
 mod merges;
 mod residuals;
 
+use std::ops::Range;
+
 pub use label::{Evidence, LabelOptions, label, missed_fraction};
 pub use merges::{DUPLICATE_MS, Similarity, share_a_refractory_period, similarities, take_turns_with_drift};
 use merges::{LEAST_COSINE_ACROSS_DRIFT, LEAST_COSINE_IN_BURSTS};
@@ -16,21 +18,43 @@ use crate::{Error, Result};
 
 /// Trains are compared in this many parts of each displacement bin.
 const PARTS_OF_A_BIN: usize = 2;
-/// The times at which the displacement is sampled, to tell how long the tissue stays at each.
-const SAMPLED_TIMES: u64 = 10_000;
+/// At most this many chunks are sampled, to tell how long the tissue stays at each displacement.
+const SAMPLED_CHUNKS: u64 = 100_000;
 
-/// The share of some frames at which the tissue at a channel is in each displacement bin.
-fn shares(model: &SortModel, probe: &Probe, channel: usize, frames: impl ExactSizeIterator<Item = u64>) -> Vec<f64> {
-    let bins = DisplacementBins::new(model.templates.bins.extent_um, model.templates.bins.count * PARTS_OF_A_BIN);
-    let shank = probe.shanks()[channel];
-    let depth_um = probe.positions()[channel][1];
-    let each = 1.0 / frames.len() as f64;
-    let mut shares = vec![0.0; bins.count];
-    for frame in frames {
-        let time_s = frame as f64 / model.preprocessing.sample_rate;
-        shares[bins.of(model.motion.displacement_um(shank, time_s, depth_um))] += each;
+/// The displacements that the chunks of a stretch were matched at.
+struct Displacements<'a> {
+    model: &'a SortModel,
+    probe: &'a Probe,
+    span: &'a Range<u64>,
+}
+
+impl Displacements<'_> {
+    fn chunk_frames(&self) -> u64 {
+        ((self.model.matching.chunk_s * self.model.preprocessing.sample_rate) as u64).max(1)
     }
-    shares
+
+    /// A frame of each of some chunks from all through the stretch.
+    fn sampled_frames(&self) -> Vec<u64> {
+        let chunks = self.span.end.saturating_sub(self.span.start).div_ceil(self.chunk_frames());
+        let step = self.chunk_frames() * chunks.div_ceil(SAMPLED_CHUNKS).max(1);
+        self.span.clone().step_by(step as usize).collect()
+    }
+
+    /// The share of some frames at which the tissue at a channel is in each part of a displacement bin.
+    fn shares(&self, channel: usize, frames: &[u64]) -> Vec<f64> {
+        let whole = self.model.templates.bins;
+        let parts = DisplacementBins::new(whole.extent_um, whole.count * PARTS_OF_A_BIN);
+        let shank = self.probe.shanks()[channel];
+        let depth_um = self.probe.positions()[channel][1];
+        let len = self.chunk_frames();
+        let mut shares = vec![0.0; parts.count];
+        for &frame in frames {
+            let middle = frame - frame.saturating_sub(self.span.start) % len + len / 2;
+            let time_s = middle as f64 / self.model.preprocessing.sample_rate;
+            shares[parts.of(self.model.motion.displacement_um(shank, time_s, depth_um))] += 1.0 / frames.len() as f64;
+        }
+        shares
+    }
 }
 
 /// The unit of each of a model's templates, or `None` for one that is dropped. Units count from 0, in the order of their
@@ -41,7 +65,7 @@ fn shares(model: &SortModel, probe: &Probe, channel: usize, frames: impl ExactSi
 pub fn assign_units(
     model: &SortModel,
     spikes: &SpikeTable,
-    span: std::ops::Range<u64>,
+    span: Range<u64>,
     refractory_ms: f64,
 ) -> Result<Vec<Option<u32>>> {
     let invalid = |error: spikecube_model::Error| Error::Invalid(error.to_string());
@@ -61,6 +85,7 @@ pub fn assign_units(
         .map(|template| (!residual[template] && counts[template] > 0).then_some(template))
         .collect();
 
+    let displacements = Displacements { model, probe: &probe, span: &span };
     let mut pairs = similarities(templates, &probe, preprocessing)?;
     pairs.retain(|pair| pair.cosine >= LEAST_COSINE_ACROSS_DRIFT);
     pairs.sort_by(|a, b| b.cosine.total_cmp(&a.cosine));
@@ -73,9 +98,8 @@ pub fn assign_units(
             && share_a_refractory_period(&trains[a], &trains[b], preprocessing.sample_rate, refractory_ms)?;
         let across_drift = || {
             let channel = templates[a].main_channel();
-            let times = (0..SAMPLED_TIMES as u32).map(|at| span.start + u64::from(at) * frames / SAMPLED_TIMES);
-            let of_time = shares(model, &probe, channel, times);
-            let [of_a, of_b] = [a, b].map(|own| shares(model, &probe, channel, trains[own].iter().copied()));
+            let of_time = displacements.shares(channel, &displacements.sampled_frames());
+            let [of_a, of_b] = [a, b].map(|own| displacements.shares(channel, &trains[own]));
             take_turns_with_drift([trains[a].len(), trains[b].len()], [&of_a, &of_b], &of_time)
         };
         if in_bursts || model.templates.bins.count > 1 && across_drift() {

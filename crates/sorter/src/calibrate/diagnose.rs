@@ -2,44 +2,43 @@
 
 use std::ops::Range;
 
-use spikecube_model::SampleType;
+use spikecube_model::{SampleType, Source, Warning};
 
-use super::middle;
-use crate::{Result, run::Run};
+use super::pieces::middle;
+use crate::{Result, stream::stored_values};
 
 /// No channel sees more sharp peaks a second than this.
 const MOST_PEAKS_HZ: f64 = 400.0;
+const FEWEST_FRAMES: usize = 256;
 const MOST_FRAMES: u64 = 4096;
+const PROBED_CHANNELS: usize = 15;
+/// A change from one sample to the next of nearly all of a 16-bit range.
+const WRAP: f32 = 60_000.0;
 
-/// Warns of the likely mistakes that some frames show.
-pub(super) fn look_at(run: &Run, frames: Range<u64>) -> Result<()> {
-    let (info, columns) = (run.source.info(), run.source.info().stored_channels);
-    let values = run.values(frames.start..frames.end.min(frames.start + MOST_FRAMES))?;
-    if values.len() < 256 * columns {
-        return Ok(());
+/// The likely mistakes that some frames show.
+pub(super) fn look_at(source: &dyn Source, frames: Range<u64>) -> Result<Vec<Warning>> {
+    let info = source.info();
+    let columns = info.stored_channels;
+    let values = stored_values(source, frames.start..frames.end.min(frames.start + MOST_FRAMES))?;
+    let mut warnings = Vec::new();
+    if values.len() < FEWEST_FRAMES * columns {
+        return Ok(warnings);
     }
     // Around the other type's zero, values wrap from one end of the range to the other.
-    let wraps = values.iter().zip(&values[columns..]).filter(|(now, next)| (*now - *next).abs() > 60_000.0).count();
+    let wraps = values.iter().zip(&values[columns..]).filter(|(now, next)| (*now - *next).abs() > WRAP).count();
     if info.sample_type.bytes() == 2 && wraps * 100 > values.len() {
-        let (said, likely) =
-            if info.sample_type == SampleType::I16 { ("int16", "uint16") } else { ("uint16", "int16") };
-        run.warn(format!(
-            "read as {said}, the values jump between the ends of its range: the sample type is likely {likely}"
-        ));
+        let likely = if info.sample_type == SampleType::I16 { SampleType::U16 } else { SampleType::I16 };
+        warnings.push(Warning::likely_sample_type(info.sample_type, likely));
     } else if let Some(likely) = likelier_columns(&values, columns) {
-        run.warn(format!(
-            "the values repeat better every {likely} columns than every {columns}: the channel count, sync included, is likely {likely}"
-        ));
+        warnings.push(Warning::LikelyColumns { given: columns, likely });
     }
-    let probed = info.channels.iter().step_by(info.channels.len().div_ceil(15));
-    let rates =
-        probed.map(|&column| peaks_per_sample(values[column..].iter().step_by(columns).copied().collect()) * run.rate);
-    if let Some(rate) = middle(rates).filter(|&rate| rate > MOST_PEAKS_HZ) {
-        run.warn(format!(
-            "a typical channel has {rate:.0} sharp peaks a second, which is implausible for spikes: look for interference"
-        ));
-    }
-    Ok(())
+    let probed = info.channels.iter().step_by(info.channels.len().div_ceil(PROBED_CHANNELS));
+    let rate = |&column: &usize| {
+        peaks_per_sample(values[column..].iter().step_by(columns).copied().collect()) * info.sample_rate
+    };
+    let implausible = middle(probed.map(rate)).filter(|&rate_hz| rate_hz > MOST_PEAKS_HZ);
+    warnings.extend(implausible.map(|rate_hz| Warning::ImplausiblePeaks { rate_hz }));
+    Ok(warnings)
 }
 
 /// A channel changes less from one sample to the next than it differs from its neighbour's next.

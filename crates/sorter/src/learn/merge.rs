@@ -1,166 +1,150 @@
-//! Joining the clusters that are one unit, and dropping those that are echoes of another.
+//! Joining the clusters whose means differ by little more than their noise.
 
 use rayon::prelude::*;
+use spikecube_analysis::merge::compare_waveforms;
 use spikecube_model::Probe;
-use spikecube_synapse::merge::{compare_waveforms, count_pairs};
 
-use super::unit::{Layout, Mean, Shape, Unit, dot};
-use crate::{Result, run::Run};
+use super::{
+    cluster::{Cluster, Mean},
+    layout::{Layout, dot},
+};
+use crate::Result;
 
 /// Clusters may differ in size by this factor and still be one unit.
 const SIZE_RATIO: f32 = 1.25;
 /// The further share by which clusters may differ when they are never seen at the same displacement.
 const APART_SHARE: f32 = 0.2;
+/// Means with a smaller cosine are not one unit, however much of their difference might be noise.
+const LEAST_COSINE: f32 = 0.3;
+/// Nor are those with less than this share of their energy on the channels that both have.
+const LEAST_SHARED_ENERGY: f32 = 0.7;
+/// The least energy that a mean is taken to have once its noise is set aside.
+const LEAST_ENERGY: f32 = 1e-3;
+
+/// When two clusters are one.
+#[derive(Clone, Copy)]
+pub(super) struct MergeRule {
+    /// They differ by less than this many standard deviations of the noise, or this share of their size.
+    pub distance: f32,
+    pub share: f32,
+    /// Their main channels are within this distance, and their peaks within this many samples.
+    pub reach_um: f64,
+    pub most_lag: isize,
+}
 
 /// A cluster's means within the basis, where the noise of each is known.
 struct Candidate {
-    unit: Unit,
+    cluster: Cluster,
     mean: Mean,
-    knots: Vec<Mean>,
+    bins: Vec<Mean>,
     /// Whether it is still to be compared with the others.
     fresh: bool,
 }
 
 impl Candidate {
-    fn new(unit: Unit, layout: &Layout) -> Self {
-        let rows = layout.near.of(unit.channel as usize).len();
+    fn new(cluster: Cluster, layout: &Layout) -> Self {
+        let rows = layout.near.of(cluster.channel as usize).len();
         let smooth = |mean: Mean| {
             let mut waveform = layout.waveform(&layout.features(&mean.waveform));
             waveform.truncate(rows * layout.len);
             Mean { count: mean.count, waveform }
         };
-        let knots = if layout.knots == 1 {
-            Vec::new()
-        } else {
-            (0..layout.knots).map(|knot| smooth(unit.mean_at(knot, layout))).collect()
-        };
-        Self { mean: smooth(unit.mean(layout)), knots, unit, fresh: true }
+        let bins = (0..layout.bins).filter(|_| layout.bins > 1).map(|bin| smooth(cluster.mean_at(bin, layout)));
+        Self { mean: smooth(cluster.mean(layout)), bins: bins.collect(), cluster, fresh: true }
     }
 }
 
-/// How far apart two clusters are, where under 1 is one unit, and how much later the second is.
-fn separation(a: &Candidate, b: &Candidate, run: &Run, layout: &Layout) -> Result<(f32, isize)> {
-    let channels = [a, b].map(|candidate| layout.near.of(candidate.unit.channel as usize));
-    let compare =
-        |x: &Mean, y: &Mean, lags| compare_waveforms((channels[0], &x.waveform), (channels[1], &y.waveform), lags);
-    let reach = run.samples(0.3) as isize;
-    let overall = compare(&a.mean, &b.mean, -reach..=reach)?;
-    // The squared distance and the energy of a pair of means, less what their noise adds.
-    let measure = |x: &Mean, y: &Mean| -> Result<(f32, f32)> {
+/// Two means, less what their noise adds.
+#[derive(Default)]
+struct Difference {
+    squared_distance: f32,
+    /// That of the smaller.
+    energy: f32,
+}
+
+/// Two candidates that are near enough to be one.
+struct Pair {
+    candidates: [usize; 2],
+    /// How far apart they are, under 1.
+    separation: f32,
+    /// How much later the second is.
+    lag: isize,
+}
+
+fn pair(all: &[Candidate], candidates: [usize; 2], rule: &MergeRule, layout: &Layout) -> Result<Option<Pair>> {
+    let [a, b] = candidates.map(|at| &all[at]);
+    let [on_a, on_b] = [a, b].map(|candidate| layout.near.of(candidate.cluster.channel as usize));
+    let compare = |x: &Mean, y: &Mean, lags| compare_waveforms((on_a, &x.waveform), (on_b, &y.waveform), lags);
+    let overall = compare(&a.mean, &b.mean, -rule.most_lag..=rule.most_lag)?;
+    let covered =
+        |side: usize, mean: &Mean| overall.energies[side] >= LEAST_SHARED_ENERGY * dot(&mean.waveform, &mean.waveform);
+    if overall.cosine() < LEAST_COSINE || !covered(0, &a.mean) || !covered(1, &b.mean) {
+        return Ok(None);
+    }
+    let measure = |x: &Mean, y: &Mean| -> Result<Difference> {
         let likeness = compare(x, y, overall.lag..=overall.lag)?;
         let noise = |mean: &Mean| (likeness.shared * layout.components()) as f32 / mean.count;
-        let energies =
-            [likeness.energies[0] - noise(x), likeness.energies[1] - noise(y)].map(|energy| energy.max(1e-3));
-        let ratio = (energies[0] / energies[1]).sqrt().clamp(1.0 / SIZE_RATIO, SIZE_RATIO);
-        Ok((energies[0] / ratio + energies[1] * ratio - 2.0 * likeness.dot, energies[0].min(energies[1])))
+        let of_x = (likeness.energies[0] - noise(x)).max(LEAST_ENERGY);
+        let of_y = (likeness.energies[1] - noise(y)).max(LEAST_ENERGY);
+        let ratio = (of_x / of_y).sqrt().clamp(1.0 / SIZE_RATIO, SIZE_RATIO);
+        Ok(Difference { squared_distance: of_x / ratio + of_y * ratio - 2.0 * likeness.dot, energy: of_x.min(of_y) })
     };
-    let covered = |side: usize, mean: &Mean| overall.energies[side] >= 0.7 * dot(&mean.waveform, &mean.waveform);
-    if overall.cosine() < 0.3 || !covered(0, &a.mean) || !covered(1, &b.mean) {
-        return Ok((f32::INFINITY, 0));
-    }
-    let (mut distance, mut energy, mut share) = (0.0, 0.0, run.settings.merge_share as f32);
-    if layout.knots == 1 {
-        (distance, energy) = measure(&a.mean, &b.mean)?;
+    let mut difference = Difference::default();
+    let mut share = rule.share;
+    if layout.bins == 1 {
+        difference = measure(&a.mean, &b.mean)?;
     } else {
         // Compare them at the displacements where both are seen, or come nearest.
-        let support = |unit: &Unit, knot: usize| {
-            let near = unit
-                .knots
-                .iter()
-                .enumerate()
-                .map(|(other, mean)| mean.count / (1.0 + 4.0 * (knot.abs_diff(other) as f32).powi(3)));
-            near.sum::<f32>()
-        };
-        let weights: Vec<f32> =
-            (0..layout.knots).map(|knot| 1.0 / (1.0 / support(&a.unit, knot) + 1.0 / support(&b.unit, knot))).collect();
-        for (knot, weight) in weights.iter().map(|weight| weight / weights.iter().sum::<f32>()).enumerate() {
-            let measured = measure(&a.knots[knot], &b.knots[knot])?;
-            (distance, energy) = (distance + weight * measured.0, energy + weight * measured.1);
+        let seen = |bin: usize| 1.0 / (1.0 / a.cluster.support(bin) + 1.0 / b.cluster.support(bin));
+        let weights: Vec<f32> = (0..layout.bins).map(seen).collect();
+        let total: f32 = weights.iter().sum();
+        for (bin, weight) in weights.iter().map(|weight| weight / total).enumerate() {
+            let measured = measure(&a.bins[bin], &b.bins[bin])?;
+            difference.squared_distance += weight * measured.squared_distance;
+            difference.energy += weight * measured.energy;
         }
-        let totals = [a.unit.count(), b.unit.count()];
-        let together: f32 =
-            a.unit.knots.iter().zip(&b.unit.knots).map(|(x, y)| (x.count / totals[0]).min(y.count / totals[1])).sum();
+        let [of_a, of_b] = [a, b].map(|candidate| candidate.cluster.count());
+        let both = a.cluster.bins.iter().zip(&b.cluster.bins);
+        let together: f32 = both.map(|(x, y)| (x.count / of_a).min(y.count / of_b)).sum();
         share += APART_SHARE * (1.0 - together);
     }
-    Ok((distance / ((run.settings.merge_distance as f32).powi(2) + share * share * energy), overall.lag))
+    let separation = difference.squared_distance / (rule.distance.powi(2) + share * share * difference.energy);
+    Ok((separation < 1.0).then_some(Pair { candidates, separation, lag: overall.lag }))
 }
 
 /// Merges the nearest pairs of clusters until none is near enough.
-pub(super) fn merge(units: Vec<Unit>, run: &Run, probe: &Probe, layout: &Layout) -> Result<Vec<Unit>> {
-    let mut candidates: Vec<Candidate> = units.into_par_iter().map(|unit| Candidate::new(unit, layout)).collect();
-    let reach_um = run.settings.radius_um / 2.0;
+pub(super) fn merge(clusters: Vec<Cluster>, rule: &MergeRule, probe: &Probe, layout: &Layout) -> Result<Vec<Cluster>> {
+    let mut candidates: Vec<_> = clusters.into_par_iter().map(|cluster| Candidate::new(cluster, layout)).collect();
     while candidates.iter().any(|candidate| candidate.fresh) {
-        let channel = |at: usize| candidates[at].unit.channel as usize;
-        let partners = |b: usize| {
-            let (candidates, channel) = (&candidates, &channel);
-            let open = move |&a: &usize| {
-                (candidates[a].fresh || candidates[b].fresh) && probe.distance(channel(a), channel(b)) <= reach_um
-            };
-            (0..b).filter(open).map(move |a| Ok((separation(&candidates[a], &candidates[b], run, layout)?, a, b)))
+        let is_open = |both: &[usize; 2]| {
+            let [a, b] = both.map(|at| &candidates[at]);
+            let distance = probe.distance(a.cluster.channel as usize, b.cluster.channel as usize);
+            (a.fresh || b.fresh) && distance <= rule.reach_um
         };
-        let mut pairs: Vec<((f32, isize), usize, usize)> =
-            (0..candidates.len()).into_par_iter().flat_map_iter(partners).collect::<Result<_>>()?;
-        pairs.retain(|pair| pair.0.0 < 1.0);
-        pairs.sort_by(|x, y| x.0.0.total_cmp(&y.0.0));
+        let open = (0..candidates.len()).into_par_iter().flat_map_iter(|b| (0..b).map(move |a| [a, b]).filter(is_open));
+        let mut pairs: Vec<Pair> =
+            open.filter_map(|both| pair(&candidates, both, rule, layout).transpose()).collect::<Result<_>>()?;
+        pairs.sort_by(|a, b| a.separation.total_cmp(&b.separation));
         // A pair passed over because one side is taken is compared again, since what that side becomes is fresh.
         let mut left: Vec<_> =
             candidates.into_iter().map(|candidate| Some(Candidate { fresh: false, ..candidate })).collect();
         let mut chosen = Vec::new();
-        for ((_, lag), a, b) in pairs {
+        for Pair { candidates: [a, b], lag, .. } in pairs {
             if left[a].is_some() && left[b].is_some() {
-                chosen.extend(left[a].take().zip(left[b].take()).map(|(a, b)| (a.unit, b.unit, lag)));
+                chosen.extend(left[a].take().zip(left[b].take()).map(|(a, b)| (a.cluster, b.cluster, lag)));
             }
         }
         candidates = left.into_iter().flatten().collect();
-        candidates
-            .par_extend(chosen.into_par_iter().map(|(a, b, lag)| Candidate::new(joined(a, b, lag, layout), layout)));
+        let joined = chosen.into_par_iter().map(|(a, b, lag)| Candidate::new(joined(a, b, lag, layout), layout));
+        candidates.par_extend(joined);
     }
-    Ok(candidates.into_iter().map(|candidate| candidate.unit).collect())
+    Ok(candidates.into_iter().map(|candidate| candidate.cluster).collect())
 }
 
-/// The two as one unit, where the one with more spikes was. The second is `lag` samples later than the first.
-fn joined(a: Unit, b: Unit, lag: isize, layout: &Layout) -> Unit {
+/// The two as one cluster, where the one with more spikes was. The second is `lag` samples later than the first.
+fn joined(a: Cluster, b: Cluster, lag: isize, layout: &Layout) -> Cluster {
     let (host, guest, lag) = if a.count() >= b.count() { (a, b, lag) } else { (b, a, -lag) };
     let guest = guest.moved(host.channel, lag, &host.mean(layout).waveform, layout);
-    let both = host
-        .knots
-        .iter()
-        .zip(&guest.knots)
-        .map(|(x, y)| Mean::pooled([(x, 1.0), (y, 1.0)].into_iter(), layout.values()));
-    Unit { channel: host.channel, knots: both.collect() }
-}
-
-/// Which units mostly fire with larger ones near them: they are what those units' templates leave behind.
-///
-/// `samples` is the length of the traces that the ascending `trains` were found in.
-pub(crate) fn echoes(
-    shapes: &[Shape],
-    trains: &[Vec<u64>],
-    samples: u64,
-    run: &Run,
-    probe: &Probe,
-) -> Result<Vec<bool>> {
-    let (gap, energies): (i64, Vec<f32>) = (run.window.samples() as i64, shapes.iter().map(Shape::energy).collect());
-    let is_echo = |unit: usize| {
-        let near = |other: usize| {
-            probe.distance(shapes[unit].channel as usize, shapes[other].channel as usize)
-                <= 2.0 * run.settings.radius_um
-        };
-        let (own, mut leaders, mut by_chance) = (&trains[unit], Vec::new(), 0.0);
-        for other in (0..shapes.len()).filter(|&other| energies[other] > energies[unit] && near(other)) {
-            let chance = (own.len() * trains[other].len()) as f64 * (2 * gap + 1) as f64 / samples as f64;
-            if count_pairs(own, &trains[other], -gap..=gap)? as f64 > 3.0 * chance + 3.0 {
-                leaders.push(&trains[other]);
-                by_chance += chance;
-            }
-        }
-        // Each spike counts once: templates that pile up on a few artefacts make many pairs.
-        let led = |time: u64, train: &[u64]| {
-            let first = train.partition_point(|&other| other + (gap as u64) < time);
-            train.get(first).is_some_and(|&other| other <= time + gap as u64)
-        };
-        let following = own.iter().filter(|&&time| leaders.iter().any(|train| led(time, train))).count();
-        Ok(following as f64 - by_chance > 0.5 * own.len() as f64)
-    };
-    (0..shapes.len()).into_par_iter().map(is_echo).collect()
+    let pooled = |(x, y)| Mean::pooled([(x, 1.0), (y, 1.0)].into_iter(), layout.values());
+    Cluster { channel: host.channel, bins: host.bins.iter().zip(&guest.bins).map(pooled).collect() }
 }

@@ -1,17 +1,24 @@
-//! One pass over the sample: what the known units match, and what is left.
+//! One pass over the sample: what the known templates match, and what is left.
 
-use spikecube_synapse::{Spikes, average::WaveformSums};
+use spikecube_base::add_scaled;
+use spikecube_core::Buffer;
+use spikecube_model::{Templates, UnitTemplate};
+use spikecube_synapse::{Spikes, average::WaveformSums, matching::Match};
 
-use super::unit::{Layout, Mean, Shape, Unit};
-use crate::{Result, matcher::Matcher, prepare::Prepared, run::Driver};
+use super::{
+    Learner,
+    cluster::{Cluster, Mean},
+    layout::Layout,
+};
+use crate::{Result, matcher::Subtractor, stream::Chunk};
 
-/// The spikes of one unit or channel that are kept for splitting. More add time and little else.
+/// The spikes of one template or channel that are kept for splitting. More add time and little else.
 const MOST_SPIKES: usize = 3000;
 
 #[derive(Clone, Copy)]
 pub(super) struct Spike {
-    pub knot: usize,
-    /// 0 for a spike that no unit matched.
+    pub bin: usize,
+    /// 0 for a spike that no template matched.
     pub amplitude: f32,
 }
 
@@ -33,76 +40,101 @@ impl Group {
 }
 
 pub(super) struct Observed {
-    /// Each unit's spikes, and the new ones on each channel; none in a round that does not explore.
+    /// Each template's spikes, and the new ones on each channel; none in a round that does not explore.
     pub matched: Vec<Group>,
     pub found: Vec<Group>,
     pub trains: Vec<Vec<u64>>,
-    /// `[unit, knot]`: the count of spikes, and the sums of their amplitudes and of their residuals.
+    /// `[template, bin]`: the count of spikes, and the sums of their amplitudes and of their residuals.
     counts: Vec<u64>,
     amplitudes: Vec<f32>,
     residuals: Vec<f32>,
 }
 
 impl Observed {
-    /// The unit of all the spikes that `shape` matched.
-    pub fn whole(&self, unit: usize, shape: &Shape, layout: &Layout) -> Unit {
-        let mean = |(knot, template): (usize, &Vec<f32>)| {
-            let at = unit * layout.knots + knot;
-            let residuals = self.residuals[at * layout.values()..][..layout.values()].to_vec();
-            Mean::of_sums(self.counts[at] as f32, residuals, Some((template, self.amplitudes[at])))
+    /// The cluster of all the spikes that a template matched.
+    pub fn whole(&self, index: usize, template: &UnitTemplate, layout: &Layout) -> Cluster {
+        let mean = |(bin, subtracted): (usize, &Vec<f32>)| {
+            let slot = index * layout.bins + bin;
+            let mut sum = self.residuals[slot * layout.values()..][..layout.values()].to_vec();
+            add_scaled(&mut sum, &layout.on_neighbourhood(&template.channels, subtracted), self.amplitudes[slot]);
+            Mean::of_sum(self.counts[slot] as f32, sum)
         };
-        Unit { channel: shape.channel, knots: shape.knots.iter().enumerate().map(mean).collect() }
+        Cluster { channel: template.channels[0], bins: template.displaced.iter().enumerate().map(mean).collect() }
+    }
+}
+
+/// What one chunk holds.
+struct Seen {
+    chunk: Chunk,
+    residual: Buffer<f32, 2>,
+    /// The displacement bin of each channel.
+    bins: Vec<usize>,
+    matches: Vec<Match>,
+    /// The sample and channel of each new spike.
+    new: Vec<(u32, u32)>,
+    /// Those of the matches, and then of the new spikes.
+    features: Vec<f32>,
+}
+
+impl Learner<'_> {
+    fn look(&self, chunk: &Chunk, subtractor: &Subtractor, templates: &Templates, exploring: bool) -> Result<Seen> {
+        let mut whitened = self.preprocessor.whiten(chunk)?;
+        let bins = whitened.displacement_um.iter().map(|&um| templates.bins.of(um)).collect();
+        let matches = subtractor.subtract(&mut whitened, &chunk.own)?.spikes;
+        let residual = whitened.traces;
+        let mut new = Vec::new();
+        let mut features = Vec::new();
+        if exploring {
+            let response = self.filter.as_ref().map(|filter| filter.apply(&residual)).transpose()?;
+            new = self.finder.find(response.as_ref().unwrap_or(&residual), &self.near, chunk.own.clone())?;
+            let known = matches.iter().map(|spike| (spike.sample, templates.list[spike.template as usize].channels[0]));
+            let spikes = Spikes::from_pairs(residual.device(), known.chain(new.iter().copied()))?;
+            features = self.basis.transform(&residual, &spikes, &self.near)?.to_vec()?;
+        }
+        Ok(Seen { chunk: chunk.clone(), residual, bins, matches, new, features })
     }
 }
 
 pub(super) fn observe(
-    prepared: &Prepared,
-    matcher: &Matcher,
+    stream: &crate::stream::Stream,
+    learner: &Learner,
+    templates: &Templates,
     sample: &[u64],
     exploring: bool,
-    driver: &Driver,
 ) -> Result<Observed> {
-    let (run, layout, chunks, shapes) = (prepared.run, prepared.layout(), prepared.chunks(), matcher.shapes);
-    let slots: Vec<u32> = shapes.iter().flat_map(|shape| vec![shape.channel; layout.knots]).collect();
-    let mut sums = WaveformSums::<f32>::new(run.device, layout.near, run.window, &slots)?;
-    let (mut matched, mut found) =
-        (vec![Group::default(); shapes.len()], vec![Group::default(); layout.near.channels()]);
-    let (mut trains, mut amplitudes) = (vec![Vec::new(); shapes.len()], vec![0.0; slots.len()]);
+    let layout = learner.layout();
+    let subtractor = Subtractor::new(stream.device(), learner.preprocessing, templates, &learner.matching)?;
+    let slots: Vec<u32> = templates.list.iter().flat_map(|template| vec![template.channels[0]; layout.bins]).collect();
+    let mut sums = WaveformSums::<f32>::new(stream.device(), layout.near, learner.basis.window(), &slots)?;
+    let mut matched = vec![Group::default(); templates.list.len()];
+    let mut found = vec![Group::default(); layout.near.channels()];
+    let mut trains = vec![Vec::new(); templates.list.len()];
+    let mut amplitudes = vec![0.0; slots.len()];
     // By reversed bits, the first spikes of a group, which are those kept, are spread over the whole sample.
     let mut order: Vec<usize> = (0..sample.len()).collect();
     order.sort_by_key(|at| at.reverse_bits());
     let order: Vec<u64> = order.into_iter().map(|at| sample[at]).collect();
 
-    let work = |chunk: u64| {
-        let (mut traces, _) = prepared.whitened(chunk)?;
-        let knots = prepared.knots(chunk);
-        let matches = matcher.subtract(chunk, &knots, &mut traces)?.spikes;
-        if !exploring {
-            return Ok((traces, knots, matches, Vec::new(), Vec::new()));
-        }
-        let new = prepared.detect(chunk, &traces)?;
-        let known = matches.iter().map(|spike| (spike.sample, shapes[spike.template as usize].channel));
-        let spikes = Spikes::from_pairs(run.device, known.chain(new.iter().copied()))?;
-        let features = prepared.basis().transform(&traces, &spikes, layout.near)?.to_vec()?;
-        Ok((traces, knots, matches, new, features))
-    };
-    driver.stream(&order, work, |chunk, (residual, knots, matches, new, features)| {
-        let (mut features, mut windows) = (features.chunks(layout.dimensions()), Vec::with_capacity(matches.len()));
-        for spike in &matches {
-            let unit = spike.template as usize;
-            let knot = knots[shapes[unit].channel as usize];
-            windows.push((spike.sample, (unit * layout.knots + knot) as u32));
-            amplitudes[unit * layout.knots + knot] += spike.amplitude;
-            trains[unit].push(chunks.frame(chunk, spike.sample as usize));
+    let take = |seen: Seen| {
+        let mut features = seen.features.chunks(layout.dimensions());
+        let mut windows = Vec::with_capacity(seen.matches.len());
+        for spike in &seen.matches {
+            let template = spike.template as usize;
+            let bin = seen.bins[templates.list[template].main_channel()];
+            let slot = template * layout.bins + bin;
+            windows.push((spike.sample, slot as u32));
+            amplitudes[slot] += spike.amplitude;
+            trains[template].push(seen.chunk.frame(spike.sample as usize));
             if let Some(features) = features.next() {
-                matched[unit].add(Spike { knot, amplitude: spike.amplitude }, features);
+                matched[template].add(Spike { bin, amplitude: spike.amplitude }, features);
             }
         }
-        for (&(_, channel), features) in new.iter().zip(features) {
-            found[channel as usize].add(Spike { knot: knots[channel as usize], amplitude: 0.0 }, features);
+        for (&(_, channel), features) in seen.new.iter().zip(features) {
+            found[channel as usize].add(Spike { bin: seen.bins[channel as usize], amplitude: 0.0 }, features);
         }
-        Ok(sums.add(&residual, &windows)?)
-    })?;
+        Ok(sums.add(&seen.residual, &windows)?)
+    };
+    stream.run(&order, |chunk| learner.look(chunk, &subtractor, templates, exploring), take)?;
     trains.iter_mut().for_each(|train| train.sort_unstable());
     Ok(Observed {
         matched,

@@ -6,8 +6,9 @@ use std::{
 };
 
 use spikecube_core::Buffer;
+use spikecube_model::{Preprocessing, Warning};
 
-use crate::{Result, run::Run};
+use crate::Result;
 
 /// By these lags, band-passed noise has lost its correlation and a tone has not.
 const LAGS_MS: Range<f64> = 10.0..20.0;
@@ -19,11 +20,16 @@ const MOST_SHARE: f64 = 0.3;
 const STEP_HZ: f64 = 10.0;
 
 /// Warns if the `own` samples of cleaned traces hold a tone, on about a quarter of the channels or more.
-pub(super) fn listen(run: &Run, traces: &Buffer<f32, 2>, own: Range<usize>) -> Result<()> {
-    let ([channels, samples], lags) = (traces.shape(), run.samples(LAGS_MS.start)..run.samples(LAGS_MS.end));
+pub(super) fn listen(
+    preprocessing: &Preprocessing,
+    traces: &Buffer<f32, 2>,
+    own: Range<usize>,
+) -> Result<Option<Warning>> {
+    let ([channels, samples], lags) =
+        (traces.shape(), preprocessing.samples_in(LAGS_MS.start)..preprocessing.samples_in(LAGS_MS.end));
     let len = own.len().saturating_sub(lags.end).min(SAMPLES.end);
     if len < SAMPLES.start {
-        return Ok(());
+        return Ok(None);
     }
     // Signs alone are compared, so that large spikes weigh nothing. The arcsine law gives back the correlation.
     let correlate = |trace: &[f32]| {
@@ -44,19 +50,18 @@ pub(super) fn listen(run: &Run, traces: &Buffer<f32, 2>, own: Range<usize>) -> R
     let heard = &probed[probed.len() * 3 / 4];
     if share(heard) > MOST_SHARE {
         let power = |hz: f64| {
-            let waves = heard.iter().zip(0..).map(|(at, lag)| (at, (TAU * hz * f64::from(lag) / run.rate).sin_cos()));
+            let waves = heard
+                .iter()
+                .zip(0..)
+                .map(|(at, lag)| (at, (TAU * hz * f64::from(lag) / preprocessing.sample_rate).sin_cos()));
             let (sines, cosines) =
                 waves.fold((0.0, 0.0), |sums, (at, (sin, cos))| (sums.0 + at * sin, sums.1 + at * cos));
             f64::hypot(sines, cosines)
         };
-        let tones = (1..(run.rate / 2.0 / STEP_HZ) as u32).map(|step| f64::from(step) * STEP_HZ);
+        let tones = (1..(preprocessing.sample_rate / 2.0 / STEP_HZ) as u32).map(|step| f64::from(step) * STEP_HZ);
         let (_, hz) =
             tones.map(|hz| (power(hz), hz)).fold((0.0, 0.0), |best, tone| if tone > best { tone } else { best });
-        run.warn(format!(
-            "a steady tone near {hz:.0} Hz is about {:.0}% of the noise on some channels, which can split units: remove it \
-             before sorting, or set highpass_hz or lowpass_hz to leave it out",
-            100.0 * share(heard)
-        ));
+        return Ok(Some(Warning::Tone { frequency_hz: hz, share: share(heard) }));
     }
-    Ok(())
+    Ok(None)
 }

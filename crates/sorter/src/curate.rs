@@ -1,0 +1,230 @@
+//! From every template's spikes to the final units, with their metrics and labels.
+
+use rayon::prelude::*;
+use spikecube_analysis::{
+    curate::{DUPLICATE_MS, Evidence, LabelOptions, assign_units, label, missed_fraction},
+    merge::without_duplicates,
+    metrics::{Measures, Quality, Train},
+};
+use spikecube_model::{Label, SortModel, Sorting, Warning};
+
+use crate::{Error, Outcome, Result, matcher::Matched, settings::stage_options, unwhiten::Unwhitener};
+
+/// The metrics that follow SpikeInterface's.
+const OWN_METRICS: [&str; 3] = ["peak_amplitude", "missed_fraction", "template_norm"];
+/// What a spike that is dropped has for its unit.
+const NO_UNIT: u32 = u32::MAX;
+
+stage_options! {
+    /// How [`curate`] and [`measure_units`] work.
+    CurateOptions {
+        refractory_ms: f64,
+        max_contamination: f64,
+        max_missed: f64,
+    }
+}
+
+/// One unit of a result.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Unit {
+    /// The sorter's verdict.
+    pub label: Label,
+    /// The channel on which it is largest, as an index into the recording's neural channels.
+    pub channel: usize,
+    /// Its number of spikes: at least 1, unless its model was fitted to another recording.
+    pub spikes: usize,
+    /// Its quality metrics, under the names of their Phy columns; NaN where there are too few spikes to tell.
+    pub metrics: Vec<(&'static str, f64)>,
+    /// The index in the model of its template with most spikes.
+    pub template: usize,
+    /// That template's mean on its channels, `[channel, sample]`, band-passed and referenced, in µV or, where the gain is
+    /// not known, in stored units.
+    pub waveform: Vec<f32>,
+    /// The share of other neurons' spikes that its label was judged by.
+    pub contamination: f64,
+}
+
+impl Unit {
+    /// The names of [`Unit::metrics`], in order: a result with no units has the same columns as any other.
+    pub fn metric_names() -> Vec<&'static str> {
+        Quality::NAMES.iter().copied().chain(OWN_METRICS).collect()
+    }
+}
+
+/// Units, and their spikes.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Curated {
+    /// The units; the index of each is its id.
+    pub units: Vec<Unit>,
+    /// The spikes that have a unit.
+    pub sorting: Sorting,
+    /// Each one's size, as a multiple of its unit's template.
+    pub amplitudes: Vec<f32>,
+    /// Each one's `[x, y]`, in µm.
+    pub positions: Vec<[f32; 2]>,
+    /// For every spike that was matched, whether it is among them.
+    pub kept: Vec<bool>,
+}
+
+/// Decides which of a model's templates are dropped and which are one unit, writes that into the model, and then
+/// [measures the units](measure_units). Fails as that does.
+pub fn curate(model: &mut SortModel, matched: &Matched, options: &CurateOptions) -> Result<Outcome<Curated>> {
+    options.check()?;
+    let units = assign_units(model, &matched.spikes, matched.span.clone(), options.refractory_ms)?;
+    model.templates.list.iter_mut().zip(units).for_each(|(template, unit)| template.unit = unit);
+    measure_units(model, matched, options)
+}
+
+/// Gives each spike to its template's unit, removes a unit's second spike within 0.5 ms, and measures and labels the units.
+///
+/// Fails on an option out of range, on a model or spikes whose parts disagree, and unless the units' ids run from 0
+/// without a gap.
+pub fn measure_units(model: &SortModel, matched: &Matched, options: &CurateOptions) -> Result<Outcome<Curated>> {
+    options.check()?;
+    model.check()?;
+    let templates = &model.templates.list;
+    let spikes = &matched.spikes;
+    spikes.check(templates.len())?;
+    let main_templates = main_templates(model, matched)?;
+    let energies: Vec<f32> = templates.iter().map(|template| template.energy()).collect();
+    let scale = |template: usize| {
+        templates[template]
+            .unit
+            .map_or(1.0, |unit| (energies[template] / energies[main_templates[unit as usize]]).sqrt())
+    };
+    let judge = Judge {
+        scales: (0..templates.len()).map(scale).collect(),
+        unwhitener: Unwhitener::new(&model.preprocessing)?,
+        model,
+        matched,
+        options,
+    };
+
+    let mut members = vec![Vec::new(); main_templates.len()];
+    for (spike, &template) in spikes.templates.iter().enumerate() {
+        if let Some(unit) = templates[template as usize].unit {
+            members[unit as usize].push(spike);
+        }
+    }
+    let described =
+        members.par_iter_mut().zip(&main_templates).map(|(members, &template)| judge.unit(members, template));
+    let units: Vec<Unit> = described.collect::<Result<_>>()?;
+
+    let mut spike_units = vec![NO_UNIT; spikes.len()];
+    for (members, unit) in members.into_iter().zip(0..) {
+        members.into_iter().for_each(|spike| spike_units[spike] = unit);
+    }
+    let kept: Vec<bool> = spike_units.iter().map(|&unit| unit != NO_UNIT).collect();
+    spike_units.retain(|&unit| unit != NO_UNIT);
+    let rows = || (0..spikes.len()).filter(|&spike| kept[spike]);
+    let times = rows().map(|spike| spikes.times[spike]).collect();
+    let warnings = Vec::from_iter(absences(model, &units));
+    let curated = Curated {
+        sorting: Sorting::new(model.preprocessing.sample_rate, times, spike_units)?,
+        amplitudes: rows().map(|spike| judge.amplitude(spike)).collect(),
+        positions: rows().map(|spike| spikes.positions[spike]).collect(),
+        units,
+        kept,
+    };
+    Ok(Outcome { value: curated, warnings })
+}
+
+/// Each unit's template with most spikes; the first, of equals.
+fn main_templates(model: &SortModel, matched: &Matched) -> Result<Vec<usize>> {
+    let templates = &model.templates.list;
+    let mut counts = vec![0usize; templates.len()];
+    matched.spikes.templates.iter().for_each(|&template| counts[template as usize] += 1);
+    let mut main = std::collections::BTreeMap::<u32, usize>::new();
+    for (index, unit) in templates.iter().enumerate().filter_map(|(index, template)| Some((index, template.unit?))) {
+        let best = main.entry(unit).or_insert(index);
+        if counts[index] > counts[*best] {
+            *best = index;
+        }
+    }
+    match main.keys().zip(0..).find(|(unit, expected)| *unit != expected) {
+        Some((_, missing)) => {
+            Err(Error::invalid(format!("no template has the unit {missing}: number units from 0 on")))
+        }
+        None => Ok(main.into_values().collect()),
+    }
+}
+
+/// That there are no units, or none on some shanks.
+fn absences(model: &SortModel, units: &[Unit]) -> Option<Warning> {
+    let probe = &model.preprocessing.probe;
+    let mut empty = probe.channels_by_shank();
+    for unit in units {
+        empty.remove(&probe.shanks()[unit.channel]);
+    }
+    if units.is_empty() {
+        return Some(Warning::NoUnits);
+    }
+    (!empty.is_empty()).then(|| Warning::EmptyShanks { shanks: empty.into_keys().collect() })
+}
+
+struct Judge<'a> {
+    model: &'a SortModel,
+    matched: &'a Matched,
+    options: &'a CurateOptions,
+    unwhitener: Unwhitener,
+    /// For each template, the factor that takes its amplitudes to those of its unit's main one.
+    scales: Vec<f32>,
+}
+
+impl Judge<'_> {
+    fn amplitude(&self, spike: usize) -> f32 {
+        self.matched.spikes.amplitudes[spike] * self.scales[self.matched.spikes.templates[spike] as usize]
+    }
+
+    /// The unit of the spikes `members`, from which duplicates are removed.
+    fn unit(&self, members: &mut Vec<usize>, index: usize) -> Result<Unit> {
+        let preprocessing = &self.model.preprocessing;
+        let template = &self.model.templates.list[index];
+        let spikes = &self.matched.spikes;
+        let times = |members: &[usize]| members.iter().map(|&spike| spikes.times[spike]).collect::<Vec<u64>>();
+        let mut kept = without_duplicates(&times(members), preprocessing.samples_in(DUPLICATE_MS) as u64)?.into_iter();
+        members.retain(|_| kept.next() == Some(true));
+        let times = times(members);
+        let amplitudes: Vec<f32> = members.iter().map(|&spike| self.amplitude(spike)).collect();
+        let depths: Vec<f32> = members.iter().map(|&spike| spikes.positions[spike][1]).collect();
+
+        let waveform = self.unwhitener.mean(template);
+        let sizes = waveform.iter().map(|value| f64::from(value.abs())).enumerate();
+        let (at, peak) = sizes.max_by(|(_, a), (_, b)| a.total_cmp(b)).unwrap_or_default();
+        let channel = &preprocessing.channels[template.channels[at / preprocessing.samples()] as usize];
+
+        let train = Train::new(&times, self.matched.span.clone(), preprocessing.sample_rate)?;
+        let mut measures = Measures::default();
+        measures.amplitudes = Some(&amplitudes);
+        measures.depths_um = Some(&depths);
+        measures.snr = Some(peak / channel.noise.max(f64::MIN_POSITIVE));
+        measures.censored_ms = DUPLICATE_MS;
+        let quality = Quality::of(&train, &measures)?;
+        let violations = train.refractory_violations(self.options.refractory_ms, DUPLICATE_MS)?;
+        let energy = f64::from(template.energy());
+        let mut evidence = Evidence::default();
+        evidence.spikes = times.len();
+        evidence.firing_rate = quality.firing_rate;
+        evidence.violations = violations.count;
+        evidence.contamination = violations.ratio;
+        evidence.missed = missed_fraction(&amplitudes, energy, &self.model.matching);
+        let mut limits = LabelOptions::default();
+        limits.refractory_ms = self.options.refractory_ms;
+        limits.max_contamination = self.options.max_contamination;
+        limits.max_missed = self.options.max_missed;
+
+        let mut metrics = quality.columns();
+        metrics.extend(OWN_METRICS.into_iter().zip([peak * preprocessing.unit_uv, evidence.missed, energy.sqrt()]));
+        Ok(Unit {
+            label: label(&evidence, &limits),
+            channel: channel.index,
+            spikes: times.len(),
+            metrics,
+            template: index,
+            waveform: waveform.iter().map(|value| value * preprocessing.unit_uv as f32).collect(),
+            contamination: violations.ratio,
+        })
+    }
+}

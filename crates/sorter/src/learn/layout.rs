@@ -1,0 +1,88 @@
+//! The rows, components and samples that clusters are laid out in.
+
+use spikecube_base::add_scaled;
+use spikecube_synapse::Neighbourhoods;
+
+/// The band holds about this share of a window's samples as dimensions outside the basis, each with a variance of at
+/// most 1.
+const OUTSIDE_DIMENSIONS: f32 = 0.4;
+
+pub(crate) fn dot(a: &[f32], b: &[f32]) -> f32 {
+    let ((a_lanes, a_rest), (b_lanes, b_rest)) = (a.as_chunks::<8>(), b.as_chunks::<8>());
+    let sums = a_lanes
+        .iter()
+        .zip(b_lanes)
+        .fold([0.0; 8], |sums: [f32; 8], (a, b)| std::array::from_fn(|at| sums[at] + a[at] * b[at]));
+    sums.into_iter().chain(a_rest.iter().zip(b_rest).map(|(a, b)| a * b)).sum()
+}
+
+/// A waveform is `[neighbour, sample]` and a spike's features are `[component, neighbour]`, both padded with zeros to the
+/// widest neighbourhood.
+#[derive(Clone, Copy)]
+pub(crate) struct Layout<'a> {
+    pub near: &'a Neighbourhoods,
+    /// `[component, sample]`, orthonormal.
+    pub basis: &'a [f32],
+    pub len: usize,
+    pub before: usize,
+    /// The number of displacement bins.
+    pub bins: usize,
+}
+
+impl Layout<'_> {
+    pub fn components(&self) -> usize {
+        self.basis.len() / self.len
+    }
+
+    /// The values of a waveform.
+    pub fn values(&self) -> usize {
+        self.near.width() * self.len
+    }
+
+    /// The values of a spike's features.
+    pub fn dimensions(&self) -> usize {
+        self.near.width() * self.components()
+    }
+
+    /// `[channel, sample]` on `channels`, as a waveform on the neighbourhood of the first.
+    pub fn on_neighbourhood(&self, channels: &[u32], values: &[f32]) -> Vec<f32> {
+        let mut waveform = vec![0.0; self.values()];
+        for (row, channel) in waveform.chunks_mut(self.len).zip(self.near.of(channels[0] as usize)) {
+            if let Some(at) = channels.iter().position(|own| own == channel) {
+                row.copy_from_slice(&values[at * self.len..][..self.len]);
+            }
+        }
+        waveform
+    }
+
+    pub fn features(&self, waveform: &[f32]) -> Vec<f32> {
+        let along = |vector| waveform.chunks(self.len).map(move |row| dot(row, vector));
+        self.basis.chunks(self.len).flat_map(along).collect()
+    }
+
+    pub fn waveform(&self, features: &[f32]) -> Vec<f32> {
+        let mut waveform = vec![0.0; self.values()];
+        for (vector, weights) in self.basis.chunks(self.len).zip(features.chunks(self.near.width())) {
+            waveform.chunks_mut(self.len).zip(weights).for_each(|(row, &weight)| add_scaled(row, vector, weight));
+        }
+        waveform
+    }
+
+    /// Shrinks each row of a mean of `count` spikes by the share of it that is noise, within the basis and outside it.
+    pub fn denoised(&self, waveform: &[f32], count: f32) -> Vec<f32> {
+        let signal_share = |energy: f32, dimensions: f32| {
+            let noise = dimensions / count;
+            if energy > noise { 1.0 - noise / energy } else { 0.0 }
+        };
+        let mut denoised = Vec::with_capacity(waveform.len());
+        for row in waveform.chunks(self.len) {
+            let mut inside = vec![0.0; self.len];
+            self.basis.chunks(self.len).for_each(|vector| add_scaled(&mut inside, vector, dot(row, vector)));
+            let within = dot(&inside, &inside);
+            let kept = signal_share(within, self.components() as f32);
+            let rest = signal_share(dot(row, row) - within, OUTSIDE_DIMENSIONS * self.len as f32);
+            denoised.extend(row.iter().zip(inside).map(|(value, inside)| kept * inside + rest * (value - inside)));
+        }
+        denoised
+    }
+}

@@ -1,0 +1,117 @@
+//! Subtracting from a chunk each template's waveform for the displacement at that time.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+use spikecube_core::Device;
+use spikecube_model::{Matching, Preprocessing, Templates, UnitTemplate};
+use spikecube_synapse::matching::{Match, MatchOptions, Template, TemplateSet, match_templates};
+
+use crate::{Result, detect::window, preprocess::Whitened};
+
+/// A match that explains this multiple of its template's energy is part of something over 5 times the template's size.
+const OVERWHELMED: f32 = 20.0;
+/// So is a match whose amplitude is this many spreads above 1, if this many of those around it repeat their own template
+/// within half a window, which no neuron does.
+const STRAINED: f32 = 3.5;
+const REPEATS: usize = 2;
+
+/// What a chunk holds of its own, by time and then template.
+#[derive(Default)]
+pub(crate) struct Subtracted {
+    pub spikes: Vec<Match>,
+    /// The best match to each event that is too large for any unit, such as an electrode's pop.
+    pub transients: Vec<Match>,
+}
+
+pub(crate) struct Subtractor<'a> {
+    templates: &'a Templates,
+    /// `[template, bin]`.
+    set: TemplateSet,
+    energies: Vec<f32>,
+    options: MatchOptions,
+}
+
+/// A waveform on the channels where it is not 0, and on the first.
+fn sparse(channels: &[u32], waveform: &[f32]) -> Result<Template> {
+    let rows = channels.iter().zip(waveform.chunks(waveform.len() / channels.len()));
+    let is_used = |(channel, row): &(&u32, &[f32])| **channel == channels[0] || row.iter().any(|&value| value != 0.0);
+    let (channels, rows): (Vec<u32>, Vec<&[f32]>) = rows.filter(is_used).unzip();
+    Ok(Template::new(channels, rows.concat())?)
+}
+
+impl<'a> Subtractor<'a> {
+    pub fn new(
+        device: &Device,
+        preprocessing: &Preprocessing,
+        templates: &'a Templates,
+        matching: &Matching,
+    ) -> Result<Self> {
+        let each = templates
+            .list
+            .par_iter()
+            .flat_map_iter(|template| template.displaced.iter().map(|waveform| sparse(&template.channels, waveform)));
+        let each: Vec<Template> = each.collect::<Result<_>>()?;
+        let mut options = MatchOptions::default();
+        options.min_gain = matching.threshold.powi(2) as f32;
+        options.amplitude_spread = matching.amplitude_spread as f32;
+        options.rounds = matching.rounds;
+        Ok(Self {
+            set: TemplateSet::new(device, preprocessing.channels.len(), window(preprocessing)?, &each)?,
+            energies: templates.list.iter().map(UnitTemplate::energy).collect(),
+            templates,
+            options,
+        })
+    }
+
+    /// The displacement bin of a template in a chunk.
+    pub fn bin(&self, template: usize, whitened: &Whitened) -> usize {
+        self.templates.bins.of(whitened.displacement_um[self.templates.list[template].main_channel()])
+    }
+
+    /// Subtracts every spike from a chunk's traces, and gives those at its `own` samples.
+    pub fn subtract(&self, whitened: &mut Whitened, own: &Range<usize>) -> Result<Subtracted> {
+        if self.templates.list.is_empty() {
+            return Ok(Subtracted::default());
+        }
+        let bins = self.templates.bins.count;
+        let chosen =
+            (0..self.templates.list.len()).map(|template| (template * bins + self.bin(template, whitened)) as u32);
+        let subset = (bins > 1).then(|| self.set.subset(&chosen.collect::<Vec<_>>())).transpose()?;
+        let set = subset.as_ref().unwrap_or(&self.set);
+        let mut matches = match_templates(&mut whitened.traces, set, &self.options)?.to_vec()?;
+        matches.sort_by_key(|spike| spike.sample);
+        let mut subtracted = self.without_transients(matches);
+        for list in [&mut subtracted.spikes, &mut subtracted.transients] {
+            list.retain(|spike| own.contains(&(spike.sample as usize)));
+        }
+        Ok(subtracted)
+    }
+
+    /// Templates pile up on a transient and leave most of it, which would swamp their means. So a match that is
+    /// overwhelmed, or strained amid a pile, is dropped with every lesser one that overlaps it. `matches` are in time order.
+    fn without_transients(&self, matches: Vec<Match>) -> Subtracted {
+        let reach = self.set.window().samples() as u32;
+        let channels = |spike: &Match| &self.templates.list[spike.template as usize].channels;
+        let overwhelmed = |spike: &Match| spike.gain > OVERWHELMED * self.energies[spike.template as usize];
+        let strained = |spike: &Match| spike.amplitude > 1.0 + STRAINED * self.options.amplitude_spread;
+        let mut kept = vec![true; matches.len()];
+        let mut transients = Vec::new();
+        for spike in matches.iter().filter(|spike| overwhelmed(spike) || strained(spike)) {
+            let first = matches.partition_point(|other| other.sample + reach < spike.sample);
+            let end = matches.partition_point(|other| other.sample <= spike.sample + reach);
+            let overlaps = |&at: &usize| channels(&matches[at]).iter().any(|channel| channels(spike).contains(channel));
+            let pile: Vec<usize> = (first..end).filter(overlaps).collect();
+            let repeats = |&&at: &&usize| {
+                let mut earlier = matches[first..at].iter().filter(|other| other.template == matches[at].template);
+                earlier.any(|other| matches[at].sample - other.sample < reach / 2)
+            };
+            if overwhelmed(spike) || pile.iter().filter(repeats).count() >= REPEATS {
+                pile.iter().for_each(|&at| kept[at] &= matches[at].gain > spike.gain);
+                transients.extend(pile.iter().all(|&at| matches[at].gain <= spike.gain).then_some(*spike));
+            }
+        }
+        let spikes = matches.into_iter().zip(kept).filter_map(|(spike, kept)| kept.then_some(spike)).collect();
+        Subtracted { spikes, transients }
+    }
+}

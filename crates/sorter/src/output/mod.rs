@@ -1,0 +1,129 @@
+//! A sort into a folder: what it keeps in order to resume, and what it leaves.
+
+mod features;
+mod phy;
+mod record;
+
+use std::{
+    fs::{self, File},
+    io::Write,
+    path::PathBuf,
+};
+
+use spikecube_core::Device;
+use spikecube_io::{OutputFolder, Recording, sort_model};
+use spikecube_model::{SortModel, Source, SpikeTable, Warning};
+
+use self::features::FeatureFile;
+use crate::{
+    Curated, Matched, Matcher, Observer, Options, Result, Sorted, checkpoint::Checkpoints, curate, error::failed,
+    pipeline::fit_stream, stream::Stream,
+};
+
+/// Where a source's samples are stored, for Phy to find them and for an interrupted sort to resume.
+#[derive(Debug, Clone, PartialEq, Default)]
+#[non_exhaustive]
+pub struct Origin {
+    /// The files of frames, in order; none for a source that has no files.
+    pub files: Vec<PathBuf>,
+    /// The bytes before the first frame of each.
+    pub offset: u64,
+    /// Text that changes whenever the samples do. Without it a sort always starts afresh.
+    pub fingerprint: Option<String>,
+    /// What the user should be told about how the source was read.
+    pub warnings: Vec<String>,
+}
+
+impl From<&Recording> for Origin {
+    fn from(recording: &Recording) -> Self {
+        Self {
+            files: recording.data_files().to_vec(),
+            offset: recording.data_offset(),
+            fingerprint: Some(format!("{}\n{}", recording.fingerprint(), recording.data_offset())),
+            warnings: recording.warnings().to_vec(),
+        }
+    }
+}
+
+/// Where [`sort_to_folder`] writes.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Output {
+    /// The folder, which is made if need be.
+    pub folder: PathBuf,
+    /// Whether a finished result there is replaced. By default it is refused.
+    pub overwrite: bool,
+    /// Where the source's samples are stored. By default nowhere.
+    pub origin: Origin,
+}
+
+impl Output {
+    /// The defaults, for `folder`.
+    pub fn new(folder: impl Into<PathBuf>) -> Self {
+        Self { folder: folder.into(), overwrite: false, origin: Origin::default() }
+    }
+}
+
+/// All that a folder is written from.
+struct Finished<'a> {
+    stream: &'a Stream<'a>,
+    origin: &'a Origin,
+    model: &'a SortModel,
+    matched: &'a Matched,
+    curated: &'a Curated,
+}
+
+/// What the stages' results depend on, if the samples can be told from others.
+fn checkpoint_key(stream: &Stream, origin: &Origin, options: &Options) -> Option<String> {
+    // The host's name counts its threads, which change no result.
+    let device = Some(stream.device()).filter(|device| !device.is_host());
+    let inputs = (env!("CARGO_PKG_VERSION"), device, &options.settings, stream.range(), stream.info());
+    Some(format!("{}\n{inputs:?}", origin.fingerprint.as_ref()?))
+}
+
+/// Sorts a recording into a Phy folder, with its model, `spikecube.json` and `report.html`.
+///
+/// The result appears whole or not at all. After an interruption the same call picks up from the last finished stage,
+/// and gives the bytes of an unbroken run. Fails as [`sort`](crate::sort) and [`OutputFolder::claim`] do, and on a full
+/// disk.
+pub fn sort_to_folder(
+    source: &dyn Source,
+    output: &Output,
+    device: &Device,
+    options: &Options,
+    observer: &dyn Observer,
+) -> Result<Sorted> {
+    let origin = &output.origin;
+    let stream = options.stream(source, device, observer)?;
+    let folder = OutputFolder::claim(&output.folder, output.overwrite)?;
+    let saved = Checkpoints::open(folder.work_dir(), checkpoint_key(&stream, origin, options).as_deref())?;
+    let mut warnings: Vec<Warning> = origin.warnings.iter().cloned().map(Warning::File).collect();
+    let mut model = fit_stream(&stream, &options.settings, &saved)?.report_to(&mut warnings);
+
+    let matcher = Matcher::new(device, &model)?;
+    let features = FeatureFile::new(folder.work_dir().join("features.f32"), &matcher, &model);
+    let mut matched = saved.resume(|| {
+        let mut file = File::create(&features.path).map_err(failed("write", &features.path))?;
+        let write =
+            |values: &[f32]| file.write_all(bytemuck::cast_slice(values)).map_err(failed("write", &features.path));
+        matcher.push_all(&stream, write)
+    })?;
+    drop(matcher);
+    warnings.extend(matched.warnings(&model));
+    stream.begin("merging")?;
+    let curated = curate(&mut model, &matched, &(&options.settings).into())?.report_to(&mut warnings);
+
+    stream.begin("writing")?;
+    let finished = Finished { stream: &stream, origin, model: &model, matched: &matched, curated: &curated };
+    warnings.extend(phy::write(&folder, &finished, &features)?.into_iter().map(Warning::File));
+    sort_model::write(folder.staging_dir(), &model)?;
+    let path = folder.staging_dir().join("spikecube.json");
+    fs::write(&path, record::of(&finished, &options.settings, &warnings).to_json()).map_err(failed("write", &path))?;
+
+    // The report reads every spike back, into the room that the matched ones leave.
+    matched.spikes = SpikeTable::default();
+    stream.begin("report")?;
+    spikecube_report::write(folder.staging_dir())?;
+    warnings.extend(folder.commit()?.into_iter().map(Warning::File));
+    Ok(Sorted::new(&stream, model, matched, curated, warnings))
+}

@@ -1,0 +1,78 @@
+//! Sharing the device's memory between chunks in flight and chunks kept for later passes.
+
+use spikecube_core::{Buffer, Device};
+use spikecube_model::SourceInfo;
+
+use super::chunks::Chunks;
+use crate::{Error, Result};
+
+const MIB: u64 = 1 << 20;
+/// The budget where the device is the processor itself.
+const HOST_BYTES: u64 = 4096 * MIB;
+/// And on a card that does not say how much it has: half of a small one.
+const UNKNOWN_CARD_BYTES: u64 = 1024 * MIB;
+/// The pages that one chunk in flight holds at most, and those of the templates and their sums.
+const WORKER_PAGES: u64 = 4;
+const FIXED_PAGES: u64 = 4;
+/// CubeCL's pool of small allocations.
+const SMALL_BYTES: u64 = 32 * MIB;
+/// More workers than this only queue behind each other.
+const MOST_WORKERS: usize = 12;
+
+/// What a budget allows. It changes the speed of a pass, never its result.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MemoryPlan {
+    /// The chunks in flight, each on a thread of its own and with room for 8 buffers of its `f32` traces.
+    pub workers: usize,
+    /// The chunks that may stay on the device between passes.
+    pub kept_chunks: usize,
+}
+
+impl MemoryPlan {
+    /// Fails on a budget too small for one chunk, with the least that would do.
+    pub(super) fn new(info: &SourceInfo, device: &Device, chunks: &Chunks, budget: Option<u64>) -> Result<Self> {
+        let limits = device.limits();
+        let samples = chunks.samples() as u64;
+        let stored = samples * info.frame_bytes() as u64;
+        let traces = (samples * info.channels.len() as u64 * 4).max(stored);
+        if traces + MIB > limits.buffer_bytes {
+            let chunk_s = (chunks.samples() - 2 * chunks.margin()) as f64 / info.sample_rate;
+            let most = chunk_s * limits.buffer_bytes as f64 / traces as f64 * 0.8;
+            return Err(Error::invalid(format!(
+                "a chunk takes {} MiB, and the largest buffer of {device} is {} MiB: set chunk_s to {most:.2} or less",
+                traces / MIB,
+                limits.buffer_bytes / MIB
+            )));
+        }
+        // CubeCL sizes its pages to the largest buffer so far. One that holds two chunks is seldom outgrown.
+        let page_bytes = (2 * traces + MIB).max(16 * MIB).min(limits.buffer_bytes - MIB);
+        let page = page_bytes + 2 * MIB;
+        let worker = WORKER_PAGES * page * if page < 2 * traces { 2 } else { 1 } + device.upload_overhead(stored);
+        let fixed = FIXED_PAGES * page + SMALL_BYTES;
+        let share = match limits.memory_bytes {
+            _ if limits.cpu_cores.is_some() => HOST_BYTES,
+            Some(bytes) => bytes / 2,
+            None => UNKNOWN_CARD_BYTES,
+        };
+        let budget = budget.unwrap_or(share.max(fixed + worker));
+        if budget < fixed + worker {
+            return Err(Error::invalid(format!(
+                "a memory budget of {} MiB is too small for this recording: give at least {}MiB",
+                budget / MIB,
+                (fixed + worker).div_ceil(MIB)
+            )));
+        }
+        let threads = rayon::current_num_threads();
+        let wanted = if device.is_host() { threads / 2 + 1 } else { threads + 1 };
+        let workers = wanted.min(MOST_WORKERS).min(((budget - fixed) / worker) as usize);
+        let spare_pages = (budget - fixed - workers as u64 * worker) / page;
+        // On the processor, the system's file cache keeps the chunks.
+        let kept_chunks =
+            if limits.cpu_cores.is_some() { 0 } else { (spare_pages * (page_bytes / (stored + 1024))) as usize };
+        if !device.is_host() {
+            Buffer::<u32, 1>::empty(device, [page_bytes as usize / 4])?;
+        }
+        Ok(Self { workers, kept_chunks })
+    }
+}
