@@ -1,12 +1,13 @@
 //! The traces that units are found in: cleaned, moved back against the drift, and whitened.
 
+use spikecube_base::median;
 use spikecube_core::{Buffer, Device};
 use spikecube_model::{Preprocessing, Probe, ProbeMotion};
 use spikecube_ops::spatial::ChannelMatrix;
 use spikecube_synapse::{artefacts::Blanked, motion::Interpolator};
 
 pub use crate::clean::{Cleaned, Cleaner, margin};
-use crate::{Result, calibrate::middle, stream::Chunk};
+use crate::{Result, stream::Chunk};
 
 /// The width of the interpolation kernel, in distances between nearest channels. A narrower one blurs more.
 const KERNEL_SPACINGS: f64 = 1.4;
@@ -88,5 +89,5 @@ fn spacing_um(probe: &Probe) -> f64 {
         distances.filter(|&distance| distance > 0.0).fold(f64::INFINITY, f64::min)
     };
     let spacings = (0..probe.channels()).step_by(probe.channels().div_ceil(SPACED_CHANNELS)).map(nearest);
-    middle(spacings).unwrap_or(0.0).clamp(SPACING_UM[0], SPACING_UM[1])
+    median(spacings).unwrap_or(0.0).clamp(SPACING_UM[0], SPACING_UM[1])
 }

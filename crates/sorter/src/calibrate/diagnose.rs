@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
+use spikecube_base::median;
 use spikecube_model::{SampleType, Source, Warning};
 
-use super::pieces::middle;
 use crate::{Result, stream::stored_values};
 
 /// No channel sees more sharp peaks a second than this.
@@ -36,7 +36,7 @@ pub(super) fn look_at(source: &dyn Source, frames: Range<u64>) -> Result<Vec<War
     let rate = |&column: &usize| {
         peaks_per_sample(values[column..].iter().step_by(columns).copied().collect()) * info.sample_rate
     };
-    let implausible = middle(probed.map(rate)).filter(|&rate_hz| rate_hz > MOST_PEAKS_HZ);
+    let implausible = median(probed.map(rate)).filter(|&rate_hz| rate_hz > MOST_PEAKS_HZ);
     warnings.extend(implausible.map(|rate_hz| Warning::ImplausiblePeaks { rate_hz }));
     Ok(warnings)
 }
@@ -56,10 +56,10 @@ fn likelier_columns(values: &[f32], columns: usize) -> Option<usize> {
 
 /// The share of samples that are extremes far outside the trace's usual range.
 fn peaks_per_sample(trace: Vec<f32>) -> f64 {
-    let middle = |values: &[f32]| middle(values.iter().copied()).unwrap_or(0.0) as f32;
-    let centre = middle(&trace);
+    let median = |values: &[f32]| median(values.iter().copied()).unwrap_or(0.0) as f32;
+    let centre = median(&trace);
     let sizes: Vec<f32> = trace.iter().map(|value| (value - centre).abs()).collect();
-    let height = 8.0 * middle(&sizes);
+    let height = 8.0 * median(&sizes);
     let peaks = sizes.array_windows().filter(|[before, at, after]| *at > height.max(2.0) && at > before && at >= after);
     peaks.count() as f64 / trace.len() as f64
 }

@@ -1,8 +1,9 @@
 //! Trouble that only some pieces of the calibration have.
 
+use spikecube_base::median;
 use spikecube_model::Fault;
 
-use super::pieces::{middle, typical};
+use super::pieces::typical;
 
 /// A channel has failed where its noise has changed by this factor, both outright and beside the other channels'.
 const CHANGE: f64 = 4.0;
@@ -26,7 +27,7 @@ pub(super) struct Intermittent {
 pub(super) fn intermittent_faults(noise: &[Vec<f32>], judged: &[usize]) -> Vec<Intermittent> {
     let usual = typical(noise);
     let ratio = |piece: usize, channel: usize| f64::from(noise[piece][channel]) / usual[channel];
-    let common = |piece: usize| middle(judged.iter().map(|&channel| ratio(piece, channel))).unwrap_or(1.0);
+    let common = |piece: usize| median(judged.iter().map(|&channel| ratio(piece, channel))).unwrap_or(1.0);
     let common: Vec<f64> = (0..noise.len()).map(common).collect();
     let first_fault = |&channel: &usize| {
         let fault = |piece: usize| match (ratio(piece, channel), ratio(piece, channel) / common[piece]) {
@@ -52,6 +53,6 @@ pub(super) fn calm(variance: &[Vec<f32>], judged: &[usize]) -> Vec<bool> {
         live.map(|&channel| f64::from(piece[channel]) / usual[channel]).fold(0.0, f64::max)
     };
     let worst: Vec<f64> = variance.iter().map(worst).collect();
-    let limit = middle(worst.iter().copied()).unwrap_or(0.0).max(TRANSIENT);
+    let limit = median(worst.iter().copied()).unwrap_or(0.0).max(TRANSIENT);
     worst.into_iter().map(|worst| worst <= limit).collect()
 }

@@ -1,10 +1,11 @@
 //! Each channel's offset and noise as recorded, and which channels to leave out.
 
+use spikecube_base::median;
 use spikecube_core::Buffer;
 use spikecube_model::{Fault, Preprocessing, SampleType, SortedChannel, SourceInfo, Warning};
 use spikecube_ops::{
     ingest::{Column, Ingest},
-    stats::{median, noise_level, variance},
+    stats::{self, noise_level, variance},
 };
 use spikecube_synapse::{
     artefacts::{ArtefactOptions, blank_artefacts},
@@ -13,7 +14,7 @@ use spikecube_synapse::{
 
 use super::{
     intermittent::{Intermittent, calm, intermittent_faults},
-    pieces::{Pieces, Spread, middle, typical},
+    pieces::{Pieces, Spread, typical},
 };
 use crate::{
     Result,
@@ -61,7 +62,7 @@ pub(super) fn measure(pieces: &mut Pieces, preprocessing: &mut Preprocessing, ex
     let sorted: Vec<usize> = (0..channels).filter(|&channel| !left_out || faults[channel].is_none()).collect();
 
     let live = sorted.iter().map(|&channel| spread.noise[channel]).filter(|&noise| noise > 0.0);
-    preprocessing.unit_uv = middle(live).unwrap_or(1.0);
+    preprocessing.unit_uv = median(live).unwrap_or(1.0);
     preprocessing.bad_channels =
         (0..channels).filter(|_| left_out).filter_map(|channel| Some((channel, faults[channel]?))).collect();
     for &index in &sorted {
@@ -103,7 +104,7 @@ fn offsets(pieces: &mut Pieces) -> Result<Vec<f64>> {
     let seen = pieces.map(|piece| {
         let raw = piece.frames.ingest(&as_stored)?;
         let stuck = blank_artefacts(&raw, &mut raw.try_clone()?, &only_stuck)?.to_vec()?;
-        Ok((stuck.iter().map(ExactSizeIterator::len).sum::<usize>(), median(&raw)?.to_vec()?))
+        Ok((stuck.iter().map(ExactSizeIterator::len).sum::<usize>(), stats::median(&raw)?.to_vec()?))
     })?;
     let (stuck, medians): (Vec<usize>, Vec<Vec<f32>>) = seen.into_iter().unzip();
     // Where every piece has such a stretch, as when most channels are dead, the least troubled must do.

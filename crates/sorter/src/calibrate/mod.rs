@@ -8,7 +8,6 @@ mod tones;
 mod whitening;
 
 use pieces::Pieces;
-pub(crate) use pieces::middle;
 use spikecube_model::{Preprocessing, Probe, SourceInfo, Warning};
 
 use crate::{Error, Outcome, Polarity, Reference, Result, clean, settings::stage_options, stream::Stream};

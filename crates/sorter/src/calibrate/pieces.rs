@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use spikecube_base::median;
 use spikecube_core::Buffer;
 use spikecube_ops::{linalg::Covariance, stats::noise_level};
 
@@ -16,17 +17,10 @@ const PIECE_S: f64 = 0.25;
 const CHANNEL_PIECES: u64 = 3_072;
 const PIECES: [u64; 2] = [24, 120];
 
-/// The middle value, or the upper of the middle two.
-pub(crate) fn middle<T: Into<f64>>(values: impl IntoIterator<Item = T>) -> Option<f64> {
-    let mut values: Vec<f64> = values.into_iter().map(T::into).collect();
-    let at = values.len() / 2;
-    (!values.is_empty()).then(|| *values.select_nth_unstable_by(at, f64::total_cmp).1)
-}
-
 /// Each channel's median over the pieces. `pieces` is `[piece, channel]`.
 pub(super) fn typical(pieces: &[Vec<f32>]) -> Vec<f64> {
     let channels = pieces.first().map_or(0, Vec::len);
-    (0..channels).map(|channel| middle(pieces.iter().map(|piece| piece[channel])).unwrap_or(0.0)).collect()
+    (0..channels).map(|channel| median(pieces.iter().map(|piece| piece[channel])).unwrap_or(0.0)).collect()
 }
 
 /// The typical noise level of each channel, and the channels' covariance.

@@ -1,9 +1,9 @@
 //! A cluster as the mean of its spikes in each displacement bin, and the template made of those means.
 
-use spikecube_base::add_scaled;
+use spikecube_base::{add_scaled, dot};
 use spikecube_model::UnitTemplate;
 
-use super::layout::{Layout, dot};
+use super::layout::Layout;
 use crate::Polarity;
 
 /// A channel stays in a template if it holds this much energy, or this share of the template's.

@@ -1,20 +1,11 @@
 //! The rows, components and samples that clusters are laid out in.
 
-use spikecube_base::add_scaled;
+use spikecube_base::{add_scaled, dot};
 use spikecube_synapse::Neighbourhoods;
 
 /// The band holds about this share of a window's samples as dimensions outside the basis, each with a variance of at
 /// most 1.
 const OUTSIDE_DIMENSIONS: f32 = 0.4;
-
-pub(crate) fn dot(a: &[f32], b: &[f32]) -> f32 {
-    let ((a_lanes, a_rest), (b_lanes, b_rest)) = (a.as_chunks::<8>(), b.as_chunks::<8>());
-    let sums = a_lanes
-        .iter()
-        .zip(b_lanes)
-        .fold([0.0; 8], |sums: [f32; 8], (a, b)| std::array::from_fn(|at| sums[at] + a[at] * b[at]));
-    sums.into_iter().chain(a_rest.iter().zip(b_rest).map(|(a, b)| a * b)).sum()
-}
 
 /// A waveform is `[neighbour, sample]` and a spike's features are `[component, neighbour]`, both padded with zeros to the
 /// widest neighbourhood.

@@ -2,11 +2,12 @@
 
 use rayon::prelude::*;
 use spikecube_analysis::merge::compare_waveforms;
+use spikecube_base::dot;
 use spikecube_model::Probe;
 
 use super::{
     cluster::{Cluster, Mean},
-    layout::{Layout, dot},
+    layout::Layout,
 };
 use crate::Result;
 

@@ -1,17 +1,17 @@
 //! From groups of spikes to clusters.
 
 use rayon::prelude::*;
-use spikecube_base::add_scaled;
+use spikecube_base::{add_scaled, dot, median};
 use spikecube_core::Device;
 use spikecube_model::UnitTemplate;
 use spikecube_synapse::split::{SplitOptions, split_groups};
 
 use super::{
     cluster::{Cluster, Mean},
-    layout::{Layout, dot},
+    layout::Layout,
     observe::{Group, Observed},
 };
-use crate::{Result, calibrate::middle};
+use crate::Result;
 
 /// A spike that leaves this multiple of its cluster's median energy is a transient, and would swamp the mean.
 const OUTLIER: f64 = 16.0;
@@ -47,7 +47,7 @@ impl Candidate<'_> {
         let dimensions = layout.dimensions();
         let residual = |spike: u32| &self.group.features[spike as usize * dimensions..][..dimensions];
         let energies: Vec<f64> = part.iter().map(|&spike| dot(residual(spike), residual(spike)).into()).collect();
-        let most = OUTLIER * middle(energies.iter().copied()).unwrap_or(0.0);
+        let most = OUTLIER * median(energies.iter().copied()).unwrap_or(0.0);
         let mut bins = vec![Sums { count: 0.0, amplitude: 0.0, features: vec![0.0; dimensions] }; layout.bins];
         for (&member, _) in part.iter().zip(energies).filter(|&(_, energy)| energy <= most) {
             let spike = self.group.spikes[member as usize];
