@@ -10,6 +10,7 @@ mod energy;
 pub(crate) mod fir;
 mod iir;
 mod median;
+mod tones;
 
 pub use design::{Band, Sos};
 pub use edge::Edge;
@@ -18,6 +19,7 @@ pub use fir::Fir;
 pub use iir::{Causal, Start, ZeroPhase};
 pub use median::running_median;
 use spikecube_core::Wide;
+pub use tones::ToneFilter;
 
 /// `a * b + c`, in one rounding where the processor has that: elsewhere `mul_add` is a slow call.
 #[inline(always)]

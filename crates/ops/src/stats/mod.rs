@@ -4,6 +4,7 @@
 //! channel's result NaN, as in NumPy, and no other channel's.
 
 mod correlation;
+mod envelope;
 mod histogram;
 pub(crate) mod moments;
 mod quantiles;
@@ -11,6 +12,7 @@ mod quantiles;
 use std::ops::Range;
 
 pub use correlation::cross_correlation;
+pub use envelope::{lower_quartiles, mean_squares};
 pub use histogram::histogram;
 pub use moments::{mean, variance};
 pub use quantiles::{mad, median, noise_level, quantiles};
