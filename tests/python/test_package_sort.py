@@ -230,6 +230,46 @@ def test_run_sorter(tmp_path):
     assert_found(sorters.run_sorter("spikecube", recording, tmp_path / "gone", delete_output_folder=True), truth)
 
 
+def test_the_artefacts_of_events_are_subtracted(tetrode, tmp_path):
+    rng = np.random.default_rng(0)
+    frames = np.arange(2_000, 116_000, 3_000) + rng.integers(0, 1_000, 38)
+    traces = tetrode[0].get_traces().copy()
+    for frame in frames:
+        traces[frame : frame + 10] += np.array([60, -150, 150, -60], np.float32)
+    recording = in_memory(traces)
+    onsets = frames / FS
+    rows = np.column_stack([onsets, np.full(len(onsets), 10 / FS)])
+    np.savetxt(tmp_path / "laser.csv", rows, "%.5f", ",", header="onset,duration", comments="")
+
+    listed = spikecube.sort(recording, events=rows)
+    assert_found(listed, tetrode[1])
+    assert_found(spikecube.sort(recording, events=onsets.tolist()), tetrode[1])
+    from_file = spikecube.sort(recording, events=tmp_path / "laser.csv")
+    assert_array_equal(from_file.to_spike_vector(), listed.to_spike_vector())
+    wrapped = sorters.run_sorter("spikecube", recording.save(folder=tmp_path / "saved"), tmp_path / "out", events=rows)
+    assert_array_equal(wrapped.to_spike_vector(), listed.to_spike_vector())
+
+
+@pytest.mark.parametrize(
+    ("events", "cause"),
+    [
+        ([30_000, 50_000, 90_000], "if they are samples"),
+        ([1_500.5, 2_500.5], "if they are milliseconds"),
+        ([1.0, np.nan], "event 1, counting from 0"),
+        ([[1.0, -0.5]], "event 0, counting from 0"),
+        (np.ones((2, 3)), r"events has the shape \(2, 3\)"),
+        (1.5, r"events has the shape \(\)"),
+        ([[1.0, 0.1], [2.0]], "rows of different lengths"),
+        ([False, True], "dtype bool"),
+        (["1.5"], "give real numbers"),
+        ("no_such_events.csv", "no_such_events.csv"),
+    ],
+)
+def test_bad_events_are_refused(tetrode, events, cause):
+    with pytest.raises(ValueError, match=cause):
+        spikecube.sort(tetrode[0], events=events)
+
+
 def test_workers_take_devices_in_turn():
     names = [0, 1, 2, "rig-1", "SLURMCluster-4-1", "tcp://127.0.0.1:4001"]
     assert [_pick(str(name), "ab") for name in names] == list("ababba")

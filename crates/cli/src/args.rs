@@ -117,6 +117,9 @@ pub struct Job {
     /// Settings that differ from the defaults, as lines such as `highpass_hz = 250`
     #[arg(long, value_name = "FILE.toml")]
     pub config: Option<PathBuf>,
+    /// Times of stimuli in seconds, with optional durations, as text, CSV or .npy: the artefact at each is subtracted
+    #[arg(long, value_name = "FILE")]
+    pub events: Option<PathBuf>,
     #[command(flatten)]
     pub recording: Recording,
     #[command(flatten)]

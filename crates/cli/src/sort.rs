@@ -41,6 +41,7 @@ pub fn open(job: &Job) -> Result<(Recording, Options, ManuallyDrop<Device>)> {
     let mut options = Options::default();
     options.settings = job.config.as_deref().map(settings).transpose()?.unwrap_or_default();
     (options.start_s, options.end_s, options.memory_budget) = (job.start, job.end, job.place.memory_budget);
+    options.events = job.events.as_ref().map(spikecube_io::events::read).transpose()?.unwrap_or_default();
     let recording = job.recording.open()?;
     recording.check_sortable()?;
     let info = recording.info();

@@ -15,6 +15,8 @@ pub enum Fault {
     Quiet(f64),
     /// Its noise is this multiple of the median channel's, over 4.
     Noisy(f64),
+    /// For a while, its noise is this multiple of its own usual noise.
+    Louder(f64),
     /// It repeats this earlier channel.
     Duplicate(usize),
 }
@@ -26,6 +28,7 @@ impl fmt::Display for Fault {
             Self::Flat => f.write_str("flat"),
             Self::Quiet(ratio) => write!(f, "quiet, with {ratio:.2} times the median noise"),
             Self::Noisy(ratio) => write!(f, "noisy, with {ratio:.1} times the median noise"),
+            Self::Louder(ratio) => write!(f, "noisy, with {ratio:.1} times its usual noise"),
             Self::Duplicate(channel) => write!(f, "a duplicate of channel {channel}"),
         }
     }

@@ -16,8 +16,8 @@ pub use error::{Error, Result};
 pub use fault::Fault;
 pub use label::Label;
 pub use learnt::{
-    DepthProfile, DisplacementBins, Matching, Preprocessing, ProbeMotion, SortModel, SortedChannel, Templates,
-    UnitTemplate,
+    DepthProfile, DisplacementBins, Matching, Preprocessing, ProbeMotion, SortModel, SortedChannel, Stimulus,
+    Templates, UnitTemplate,
 };
 pub use motion::Motion;
 pub use probe::Probe;

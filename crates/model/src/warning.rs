@@ -24,7 +24,7 @@ pub enum Warning {
     /// Channels with their faults, and whether they were left out.
     BadChannels { faults: Vec<(usize, Fault)>, left_out: bool },
     /// Channels that fail for a part of the time, each with its fault and when that was first seen.
-    IntermittentFaults { faults: Vec<(usize, Fault, f64)>, left_out: bool },
+    IntermittentFaults { faults: Vec<(usize, Fault, f64)> },
     /// Channels whose noise is under one stored count.
     CoarseNoise { channels: Vec<usize> },
     /// The sample type that was given, and the likely one.
@@ -33,8 +33,14 @@ pub enum Warning {
     LikelyColumns { given: usize, likely: usize },
     /// The rate of sharp peaks on a typical channel, which no spikes reach.
     ImplausiblePeaks { rate_hz: f64 },
-    /// A tone in the band, with its share of the variance.
-    Tone { frequency_hz: f64, share: f64 },
+    /// The tones that were subtracted.
+    Tones { frequencies_hz: Vec<f64> },
+    /// The settings left out channels that see the same spikes, so neighbourhoods were widened to this.
+    NeighbourhoodWidened { radius_um: f64, max_channels: usize },
+    /// The number of artefacts that were found, and the time of the first.
+    Artefacts { events: usize, first_s: f64 },
+    /// Units that are artefacts, by their ids.
+    ArtefactUnits { units: Vec<u32> },
     /// The shanks whose motion was not followed, each with the reason, of how many shanks in all.
     MotionOff { shanks: Vec<(u32, String)>, of: usize },
     /// The number of blanked stretches, their length in all, and the start of the first.
@@ -43,8 +49,8 @@ pub enum Warning {
     Transients { events: usize, first_s: f64, channel: usize },
     /// The spikes a second for each channel, which no neurons reach.
     ImplausibleRate { rate_hz: f64 },
-    /// A channel with this many kinds of spike, of which at most `most` are kept.
-    TooManyKinds { channel: usize, kinds: usize, most: usize },
+    /// Most spikes are exact copies of others.
+    Repeats,
     /// No unit was found.
     NoUnits,
     /// Shanks on which no unit was found.
@@ -87,11 +93,15 @@ impl fmt::Display for Warning {
                 let named = faults.iter().map(|(channel, fault)| format!("channel {channel} is {fault}"));
                 write!(f, "{}: {}", named.collect::<Vec<_>>().join("; "), fate(faults.len(), *left_out))
             }
-            Self::IntermittentFaults { faults, left_out } => {
+            Self::IntermittentFaults { faults } => {
                 let named = faults.iter().map(|(channel, fault, first_s)| {
                     format!("at times, first near {first_s:.0} s, channel {channel} is {fault}")
                 });
-                write!(f, "{}: {}", listed(named, "; "), fate(faults.len(), *left_out))
+                write!(
+                    f,
+                    "{}: those stretches were masked or weighed down, and may lack small spikes",
+                    listed(named, "; ")
+                )
             }
             Self::CoarseNoise { channels } => {
                 let named = listed(channels.iter().map(|channel| format!("channel {channel}")), ", ");
@@ -111,12 +121,24 @@ impl fmt::Display for Warning {
                 "a typical channel has {rate_hz:.0} sharp peaks a second, which is implausible for spikes: look for \
                  interference"
             ),
-            Self::Tone { frequency_hz, share } => write!(
+            Self::Tones { frequencies_hz } => {
+                let named = listed(frequencies_hz.iter().map(|hz| format!("{hz:.0} Hz")), ", ");
+                write!(f, "interference was subtracted: a tone near {named}")
+            }
+            Self::NeighbourhoodWidened { radius_um, max_channels } => write!(
                 f,
-                "a steady tone near {frequency_hz:.0} Hz is about {:.0}% of the noise on some channels, which can \
-                 split units: remove it before sorting, or set highpass_hz or lowpass_hz to leave it out",
-                100.0 * share
+                "radius_um and max_channels left out channels that see the same spikes, which would split units: they \
+                 were raised to {radius_um:.0} and {max_channels}"
             ),
+            Self::Artefacts { events, first_s } => write!(
+                f,
+                "there are artefacts too wide or too large for a neuron, {events} in all, first at {first_s:.3} s: they \
+                 were subtracted, or else blanked"
+            ),
+            Self::ArtefactUnits { units } => {
+                let named = listed(units.iter().map(|unit| format!("unit {unit}")), ", ");
+                write!(f, "these have a footprint or a timing that no neuron has, and are labelled noise: {named}")
+            }
             Self::MotionOff { shanks, of } => match &shanks[..] {
                 [] => Ok(()),
                 [(_, reason)] if *of == 1 => write!(f, "motion correction is off on the probe: {reason}"),
@@ -139,10 +161,9 @@ impl fmt::Display for Warning {
             Self::ImplausibleRate { rate_hz } => {
                 write!(f, "{rate_hz:.0} spikes a second for each channel is implausible: look for interference")
             }
-            Self::TooManyKinds { channel, kinds, most } => write!(
-                f,
-                "channel {channel} has {kinds} kinds of spike, which is implausible, and at most {most} are kept: \
-                 look for interference, or a recording that repeats itself"
+            Self::Repeats => f.write_str(
+                "most spikes are exact copies of others, so the recording repeats itself: units were learnt from one \
+                 copy of each; check that no file is given twice",
             ),
             Self::NoUnits => f.write_str(
                 "no units were found: the recording may be too short or hold only noise, the probe may be outside \

@@ -16,7 +16,7 @@ use pyo3::{
 };
 
 /// The command's flags, which the crates' messages name, and the keywords that stand for them here.
-const KEYWORDS: [(&str, &str); 9] = [
+const KEYWORDS: [(&str, &str); 10] = [
     ("--probe", "probe="),
     ("--stream", "stream="),
     ("--sample-rate", "sample_rate="),
@@ -24,6 +24,7 @@ const KEYWORDS: [(&str, &str); 9] = [
     ("--dtype", "dtype="),
     ("--uv-per-bit", "uv_per_bit="),
     ("--offset", "offset="),
+    ("--events", "events="),
     ("--overwrite", "overwrite=True"),
     ("--out", "folder="),
 ];

@@ -6,7 +6,7 @@ use numpy::PyReadonlyArray1;
 use pyo3::{exceptions::PyValueError, prelude::*};
 use spikecube_io::Recording;
 use spikecube_model::{Error, Probe, Source, SourceInfo};
-use spikecube_sorter::{Observer, Options, Origin, Output, Settings, Sorted, sort_to_folder};
+use spikecube_sorter::{Event, Observer, Options, Origin, Output, Settings, Sorted, sort_to_folder};
 
 use crate::{
     array::Device,
@@ -144,6 +144,24 @@ pub enum Input<'py> {
     Reader(Bound<'py, Reader>),
 }
 
+/// The times of stimuli: a file of them, or each one's onset and duration.
+#[derive(FromPyObject)]
+pub enum Events {
+    File(PathBuf),
+    Listed(Vec<[f64; 2]>),
+}
+
+impl Events {
+    fn read(self) -> spikecube_model::Result<Vec<Event>> {
+        match self {
+            Self::File(path) => spikecube_io::events::read(path),
+            Self::Listed(rows) => {
+                Ok(rows.into_iter().map(|[onset_s, duration_s]| Event { onset_s, duration_s }).collect())
+            }
+        }
+    }
+}
+
 /// A unit's label, stored column, shank and metrics.
 type Unit = (&'static str, usize, u32, Vec<f64>);
 
@@ -194,6 +212,7 @@ pub fn sort(
     settings: &str,
     range_s: (Option<f64>, Option<f64>),
     memory_budget: Option<u64>,
+    events: Events,
     progress: Option<Py<PyAny>>,
 ) -> PyResult<Outcome> {
     let (raised, reading) = (Raised::default(), &mut None);
@@ -206,6 +225,7 @@ pub fn sort(
         let mut options = Options::default();
         ((options.start_s, options.end_s), options.memory_budget) = (range_s, memory_budget);
         options.settings = Settings::from_json(settings)?;
+        options.events = events.read()?;
         let sorted = match &folder {
             Some(folder) => {
                 let mut output = Output::new(folder);

@@ -2,18 +2,29 @@
 
 use rayon::prelude::*;
 use spikecube_analysis::{
-    curate::{DUPLICATE_MS, Evidence, LabelOptions, assign_units, label, missed_fraction},
+    curate::{
+        DUPLICATE_MS, Evidence, LabelOptions, assign_units, is_wide_and_instant, keeps_a_clock, label, lies_at,
+        missed_fraction,
+    },
     merge::without_duplicates,
     metrics::{Measures, Quality, Train},
 };
-use spikecube_model::{Label, SortModel, Sorting, Warning};
+use spikecube_base::dot;
+use spikecube_model::{Label, Probe, SortModel, Sorting, UnitTemplate, Warning};
 
-use crate::{Error, Outcome, Result, matcher::Matched, settings::stage_options, unwhiten::Unwhitener};
+use crate::{
+    Error, Outcome, Result, matcher::Matched, preprocess::Region, settings::stage_options, unwhiten::Unwhitener,
+};
 
 /// The metrics that follow SpikeInterface's.
 const OWN_METRICS: [&str; 3] = ["peak_amplitude", "missed_fraction", "template_norm"];
 /// What a spike that is dropped has for its unit.
 const NO_UNIT: u32 = u32::MAX;
+
+/// A neuron puts more than this share of its energy on one of this many channels within this distance of its largest.
+const LEAST_NEIGHBOUR_ENERGY: f32 = 0.002;
+const CLOSE_NEIGHBOURS: usize = 2;
+const CLOSE_UM: f64 = 35.0;
 
 stage_options! {
     /// How [`curate`] and [`measure_units`] work.
@@ -43,6 +54,8 @@ pub struct Unit {
     pub waveform: Vec<f32>,
     /// The share of other neurons' spikes that its label was judged by.
     pub contamination: f64,
+    /// What marks it as an artefact, if anything does. It is then labelled noise.
+    pub artefact: Option<&'static str>,
 }
 
 impl Unit {
@@ -97,6 +110,8 @@ pub fn measure_units(model: &SortModel, matched: &Matched, options: &CurateOptio
     let judge = Judge {
         scales: (0..templates.len()).map(scale).collect(),
         unwhitener: Unwhitener::new(&model.preprocessing)?,
+        probe: model.preprocessing.sorted_probe()?,
+        artefacts: artefact_frames(model, matched),
         model,
         matched,
         options,
@@ -120,7 +135,9 @@ pub fn measure_units(model: &SortModel, matched: &Matched, options: &CurateOptio
     spike_units.retain(|&unit| unit != NO_UNIT);
     let rows = || (0..spikes.len()).filter(|&spike| kept[spike]);
     let times = rows().map(|spike| spikes.times[spike]).collect();
-    let warnings = Vec::from_iter(absences(model, &units));
+    let mut warnings = Vec::from_iter(absences(model, &units));
+    let artefacts: Vec<u32> = (0..).zip(&units).filter(|(_, unit)| unit.artefact.is_some()).map(|(id, _)| id).collect();
+    warnings.extend((!artefacts.is_empty()).then_some(Warning::ArtefactUnits { units: artefacts }));
     let curated = Curated {
         sorting: Sorting::new(model.preprocessing.sample_rate, times, spike_units)?,
         amplitudes: rows().map(|spike| judge.amplitude(spike)).collect(),
@@ -164,11 +181,24 @@ fn absences(model: &SortModel, units: &[Unit]) -> Option<Warning> {
     (!empty.is_empty()).then(|| Warning::EmptyShanks { shanks: empty.into_keys().collect() })
 }
 
+/// The frames of the artefacts that were found, and of the stimuli's edges, ascending.
+fn artefact_frames(model: &SortModel, matched: &Matched) -> Vec<u64> {
+    let mut frames: Vec<u64> = matched.artefacts.iter().map(|artefact| artefact.frame).collect();
+    for stimulus in &model.preprocessing.stimuli {
+        frames.extend(stimulus.frames.iter().flat_map(|&frame| [frame, frame + stimulus.duration as u64]));
+    }
+    frames.sort_unstable();
+    frames
+}
+
 struct Judge<'a> {
     model: &'a SortModel,
     matched: &'a Matched,
     options: &'a CurateOptions,
     unwhitener: Unwhitener,
+    probe: Probe,
+    /// The frames of the known artefacts, ascending.
+    artefacts: Vec<u64>,
     /// For each template, the factor that takes its amplitudes to those of its unit's main one.
     scales: Vec<f32>,
 }
@@ -176,6 +206,27 @@ struct Judge<'a> {
 impl Judge<'_> {
     fn amplitude(&self, spike: usize) -> f32 {
         self.matched.spikes.amplitudes[spike] * self.scales[self.matched.spikes.templates[spike] as usize]
+    }
+
+    /// What no neuron has about a template, its unwhitened `waveform` or its spikes' `times`.
+    fn artefact(&self, template: &UnitTemplate, waveform: &[f32], times: &[u64]) -> Option<&'static str> {
+        let preprocessing = &self.model.preprocessing;
+        let samples = preprocessing.samples();
+        let rate = preprocessing.sample_rate;
+        let region = Region::new(&self.probe, template.channels.iter().map(|&channel| channel as usize).collect());
+        let energies: Vec<f32> = waveform.chunks(samples).map(|row| dot(row, row)).collect();
+        let is_close = |&at: &usize| self.probe.distance(region.channels[0], region.channels[at]) <= CLOSE_UM;
+        let close: Vec<f32> = (1..energies.len()).filter(is_close).map(|at| energies[at]).collect();
+        let is_confined = preprocessing.is_placed
+            && close.len() >= CLOSE_NEIGHBOURS
+            && close.iter().all(|&energy| energy < LEAST_NEIGHBOUR_ENERGY * energies[0]);
+        let marks = [
+            (is_wide_and_instant(waveform, samples, region.extent_um, rate), "a unit as wide as the probe"),
+            (is_confined, "a unit on one electrode alone"),
+            (keeps_a_clock(times, rate), "a unit that keeps a clock"),
+            (lies_at(times, &self.artefacts, rate), "a unit at the times of other artefacts"),
+        ];
+        marks.into_iter().find_map(|(holds, mark)| holds.then_some(mark))
     }
 
     /// The unit of the spikes `members`, from which duplicates are removed.
@@ -210,6 +261,8 @@ impl Judge<'_> {
         evidence.violations = violations.count;
         evidence.contamination = violations.ratio;
         evidence.missed = missed_fraction(&amplitudes, energy, &self.model.matching);
+        let artefact = self.artefact(template, &waveform, &times);
+        evidence.is_artefact = artefact.is_some();
         let mut limits = LabelOptions::default();
         limits.refractory_ms = self.options.refractory_ms;
         limits.max_contamination = self.options.max_contamination;
@@ -225,6 +278,7 @@ impl Judge<'_> {
             template: index,
             waveform: waveform.iter().map(|value| value * preprocessing.unit_uv as f32).collect(),
             contamination: violations.ratio,
+            artefact,
         })
     }
 }

@@ -2,7 +2,6 @@
 
 mod calibrate;
 mod checkpoint;
-mod clean;
 mod curate;
 mod detect;
 mod error;
@@ -18,16 +17,22 @@ pub mod stream;
 mod unwhiten;
 mod validate;
 
-pub use calibrate::{CalibrateOptions, calibrate};
+pub use calibrate::{CalibrateOptions, calibrate, learn_stimuli};
 pub use curate::{CurateOptions, Curated, Unit, curate, measure_units};
 pub use error::{Error, Result};
 pub use learn::{LearnOptions, learn};
-pub use matcher::{FEATURE_COMPONENTS, Matched, Matcher, Pushed};
+pub use matcher::{FEATURE_COMPONENTS, Matched, Matcher, NoiseLevels, Pushed};
 pub use motion::{MotionOptions, estimate_motion, register};
 pub use outcome::Outcome;
 pub use output::{Origin, Output, sort_to_folder};
 pub use pipeline::{Options, Sorted, apply, fit, sort};
 pub use settings::{Detector, Polarity, Reference, Settings, Splitter};
+pub use spikecube_io::events::Event;
 pub use spikecube_model::{Label, SortModel, Warning};
 pub use stream::Observer;
 pub use validate::{Trial, Validation, validate};
+
+// TUNING
+pub(crate) fn tune(name: &str, default: f32) -> f32 {
+    std::env::var(format!("T_{name}")).ok().and_then(|text| text.parse().ok()).unwrap_or(default)
+}

@@ -3,11 +3,12 @@
 use std::ops::Range;
 
 use spikecube_core::Device;
+use spikecube_io::events;
 use spikecube_model::{SortModel, Sorting, Source, Warning};
 
 use crate::{
-    Curated, Matched, Matcher, Observer, Outcome, Result, Settings, Unit,
-    calibrate::{CalibrateOptions, calibrate},
+    Curated, Event, Matched, Matcher, Observer, Outcome, Result, Settings, Unit,
+    calibrate::{CalibrateOptions, calibrate, learn_stimuli},
     checkpoint::Checkpoints,
     curate::{curate, measure_units},
     learn::{LearnOptions, learn},
@@ -28,6 +29,8 @@ pub struct Options {
     pub end_s: Option<f64>,
     /// The most bytes of the device's memory to use: by default half of it. It changes no result.
     pub memory_budget: Option<u64>,
+    /// The stimuli whose artefacts are to be subtracted. Wide artefacts are found without them.
+    pub events: Vec<Event>,
 }
 
 impl Options {
@@ -44,6 +47,7 @@ impl Options {
     ) -> Result<Stream<'a>> {
         check_source(source)?;
         self.settings.check()?;
+        events::check(&self.events, source.info().sample_rate, source.info().seconds())?;
         let margin = CalibrateOptions::from(&self.settings).margin(source.info())?;
         Stream::new(source, device, margin, &self.stream_options(self.settings.chunk_s), observer)
     }
@@ -103,9 +107,11 @@ impl Sorted {
 }
 
 /// Calibrates, estimates the motion and learns the templates, taking up any of those that `saved` holds.
-pub(crate) fn fit_stream(stream: &Stream, settings: &Settings, saved: &Checkpoints) -> Result<Outcome<SortModel>> {
+pub(crate) fn fit_stream(stream: &Stream, options: &Options, saved: &Checkpoints) -> Result<Outcome<SortModel>> {
     let mut warnings = stream.warnings().to_vec();
-    let preprocessing = calibrate(stream, &settings.into())?.report_to(&mut warnings);
+    let settings = &options.settings;
+    let mut preprocessing = calibrate(stream, &settings.into())?.report_to(&mut warnings);
+    preprocessing.stimuli = learn_stimuli(stream, &preprocessing, &options.events)?;
     let learning = LearnOptions::from(settings);
     stream.keep(&learning.sample(stream));
     let motion = saved.resume(|| estimate_motion(stream, &preprocessing, &settings.into()))?.report_to(&mut warnings);
@@ -124,7 +130,7 @@ pub fn fit(
     options: &Options,
     observer: &dyn Observer,
 ) -> Result<Outcome<SortModel>> {
-    fit_stream(&options.stream(source, device, observer)?, &options.settings, &Checkpoints::none())
+    fit_stream(&options.stream(source, device, observer)?, options, &Checkpoints::none())
 }
 
 /// Sorts a recording, and writes nothing: [`fit`], a [`Matcher`] on every chunk, and [`curate`].
@@ -133,7 +139,7 @@ pub fn fit(
 /// than 8 channels with no probe; later on a sample that is not finite, a read that fails, or a fault of the device.
 pub fn sort(source: &dyn Source, device: &Device, options: &Options, observer: &dyn Observer) -> Result<Sorted> {
     let stream = options.stream(source, device, observer)?;
-    let Outcome { value: mut model, mut warnings } = fit_stream(&stream, &options.settings, &Checkpoints::none())?;
+    let Outcome { value: mut model, mut warnings } = fit_stream(&stream, options, &Checkpoints::none())?;
     let matched = Matcher::new(device, &model)?.push_all(&stream, |_| Ok(()))?;
     warnings.extend(matched.warnings(&model));
     stream.begin("merging")?;
@@ -143,7 +149,8 @@ pub fn sort(source: &dyn Source, device: &Device, options: &Options, observer: &
 
 /// Finds the spikes of a model's units, under their numbers. On the recording of a [`sort`], its model gives its spikes.
 ///
-/// On any other stretch or recording, the motion is estimated anew and registered to the model's reference. The noise and
+/// On any other stretch or recording, the motion is estimated anew and registered to the model's reference, and the artefacts
+/// of the options' events are learnt anew. The noise and
 /// the templates stay as they are. Of the settings, only those of motion and of labels count.
 ///
 /// Fails on a model whose parts disagree or that is of another probe, rate or gain, and as [`sort`] does.
@@ -163,6 +170,7 @@ pub fn apply(
     let mut model = model.clone();
     if model.motion.recording != Some(identity(&stream)?) {
         stream.keep(&[]);
+        model.preprocessing.stimuli = learn_stimuli(&stream, &model.preprocessing, &options.events)?;
         let own = estimate_motion(&stream, &model.preprocessing, &settings.into())?.report_to(&mut warnings);
         model.motion = register(own, &model.motion, settings.max_motion_um)?;
     }

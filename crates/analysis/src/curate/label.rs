@@ -46,6 +46,8 @@ pub struct Evidence {
     pub contamination: f64,
     /// See [`missed_fraction`].
     pub missed: f64,
+    /// Whether it has a footprint or a timing that no neuron has.
+    pub is_artefact: bool,
 }
 
 /// The verdict on a unit.
@@ -53,7 +55,7 @@ pub fn label(evidence: &Evidence, options: &LabelOptions) -> Label {
     // Above this rate the mean interval is under two refractory periods.
     let too_fast = evidence.firing_rate > 1e3 / (2.0 * options.refractory_ms);
     let contaminated = evidence.violations >= FEWEST_VIOLATIONS && evidence.contamination > options.max_contamination;
-    if too_fast || evidence.missed >= MOST_MISSED {
+    if evidence.is_artefact || too_fast || evidence.missed >= MOST_MISSED {
         Label::Noise
     } else if contaminated || evidence.missed > options.max_missed || evidence.spikes < FEWEST_SPIKES {
         Label::Mua

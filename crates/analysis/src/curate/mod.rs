@@ -2,16 +2,20 @@
 //!
 //! Each rule takes plain data, so another sorter can use any of them alone.
 
+mod artefacts;
+mod composites;
 mod label;
 mod merges;
 mod residuals;
 
 use std::ops::Range;
 
+pub use artefacts::{Footprint, can_tell_by_footprint, is_wide_and_instant, keeps_a_clock, lies_at};
+pub use composites::composite_units;
 pub use label::{Evidence, LabelOptions, label, missed_fraction};
 pub use merges::{DUPLICATE_MS, Similarity, share_a_refractory_period, similarities, take_turns_with_drift};
 use merges::{LEAST_COSINE_ACROSS_DRIFT, LEAST_COSINE_IN_BURSTS};
-pub use residuals::residual_units;
+pub use residuals::{REACH_UM, Residual, residual_units};
 use spikecube_model::{DisplacementBins, Probe, SortModel, SpikeTable};
 
 use crate::{Error, Result};
@@ -82,7 +86,7 @@ pub fn assign_units(
     let counts: Vec<usize> = trains.iter().map(Vec::len).collect();
     let residual = residual_units(templates, &trains, frames, &probe, preprocessing)?;
     let mut owners: Vec<Option<usize>> = (0..templates.len())
-        .map(|template| (!residual[template] && counts[template] > 0).then_some(template))
+        .map(|template| (residual[template].is_none() && counts[template] > 0).then_some(template))
         .collect();
 
     let displacements = Displacements { model, probe: &probe, span: &span };

@@ -3,15 +3,66 @@
 use rayon::prelude::*;
 use spikecube_model::{Preprocessing, Probe, UnitTemplate};
 
-use crate::{Result, merge::count_pairs};
+use crate::{
+    Result,
+    merge::{check_order, count_pairs},
+};
 
+/// A neuron's spike can be seen this far from its largest channel, along an axon or a dendrite.
+pub const REACH_UM: f64 = 600.0;
 /// A unit leads another if they have this multiple of the pairs that chance gives, and this many more.
 const TIMES_CHANCE: f64 = 3.0;
 const SPARE_PAIRS: f64 = 3.0;
-/// A unit is residual if more than this share of its spikes is led.
+/// Chance is measured between these many windows away too: past a neuron's own burst, and within a network's.
+const FLANK_WINDOWS: [i64; 2] = [5, 10];
+/// A unit can be residual only if more than this share of its spikes is led.
 const MOST_LED: f64 = 0.5;
+/// A part of one waveform keeps its lag to within this. A synapse varies by more.
+const LOCKED_MS: f64 = 0.07;
+/// A template is faint under this size, in standard deviations of the noise. Its spikes' times are then too uncertain to
+/// show a lock, and those that nothing leads may be noise.
+const FAINT_NORM: f32 = 10.0;
+/// One that is not faint, and has this share of its spikes alone, is a neuron whatever else it does.
+const LEAST_ALONE: f64 = 0.2;
+/// A neuron's spikes differ from their mean by up to this share of its size.
+const VARIATION: f32 = 0.15;
 
-/// Which templates mostly fire with larger ones near them.
+/// The larger template whose waveform a residual one is a part of.
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[non_exhaustive]
+pub struct Residual {
+    /// That template's index.
+    pub leader: usize,
+    /// The commonest number of samples by which the residual follows it.
+    pub lag: i64,
+    /// The residual's spikes at that lag.
+    pub locked: usize,
+}
+
+/// How much later each spike of `own` is than each of `other` within `gap`, ascending.
+fn lags(own: &[u64], other: &[u64], gap: i64) -> Vec<i64> {
+    let mut lags = Vec::new();
+    let mut first = 0;
+    for &time in own {
+        let lag = |other: &u64| time.wrapping_sub(*other) as i64;
+        first += other[first..].iter().take_while(|other| lag(other) > gap).count();
+        lags.extend(other[first..].iter().map(lag).take_while(|&lag| lag >= -gap));
+    }
+    lags.sort_unstable();
+    lags
+}
+
+/// The median of the most `lags` that lie within `tolerance` of one value, and their number.
+fn commonest(lags: &[i64], tolerance: i64) -> (i64, usize) {
+    let count = |first: usize| lags[first..].partition_point(|&lag| lag <= lags[first] + 2 * tolerance);
+    let first = (0..lags.len()).max_by_key(|&first| count(first));
+    first.map_or((0, 0), |first| (lags[first + count(first) / 2], count(first)))
+}
+
+/// For each template, the larger one that it is a residual of, if any.
+///
+/// Firing with a larger unit is not enough: neurons drive each other, and burst together. A residual is also a part of
+/// that unit's waveform. Either it keeps one lag to it, or it lies under it and is no larger than its variation.
 ///
 /// `frames` is the length of the traces that the ascending `trains` were found in. Fails on times that decrease.
 pub fn residual_units(
@@ -20,22 +71,50 @@ pub fn residual_units(
     frames: u64,
     probe: &Probe,
     preprocessing: &Preprocessing,
-) -> Result<Vec<bool>> {
+) -> Result<Vec<Option<Residual>>> {
+    spikecube_base::ensure!(
+        trains.len() == templates.len(),
+        "{} trains for {} templates",
+        trains.len(),
+        templates.len()
+    );
+    trains.iter().try_for_each(|train| check_order(train))?;
     let gap = preprocessing.samples() as i64;
-    let energies: Vec<f32> = templates.iter().map(UnitTemplate::energy).collect();
-    let is_residual = |unit: usize| {
+    let tolerance = preprocessing.samples_in(LOCKED_MS).max(1) as i64;
+    let norms: Vec<f32> = templates.iter().map(|template| template.energy().sqrt()).collect();
+    let judge = |unit: usize| {
         let own = &trains[unit];
-        let near = |other: usize| {
-            probe.distance(templates[unit].main_channel(), templates[other].main_channel())
-                <= 2.0 * preprocessing.radius_um
-        };
+        let is_faint = norms[unit] < FAINT_NORM;
         let mut leaders = Vec::new();
+        let mut best: Option<Residual> = None;
         let mut by_chance = 0.0;
-        for other in (0..templates.len()).filter(|&other| energies[other] > energies[unit] && near(other)) {
-            let chance = (own.len() * trains[other].len()) as f64 * (2 * gap + 1) as f64 / frames as f64;
-            if count_pairs(own, &trains[other], -gap..=gap)? as f64 > TIMES_CHANCE * chance + SPARE_PAIRS {
-                leaders.push(&trains[other]);
+        for other in (0..templates.len()).filter(|&other| norms[other] > norms[unit]) {
+            let distance = probe.distance(templates[unit].main_channel(), templates[other].main_channel());
+            if distance > REACH_UM {
+                continue;
+            }
+            let train = &trains[other];
+            let lags = lags(own, train, gap);
+            let mut chance = (own.len() * train.len()) as f64 * (2 * gap + 1) as f64 / frames as f64;
+            if lags.len() as f64 <= TIMES_CHANCE * chance + SPARE_PAIRS
+                && (lags.len() as f64) < MOST_LED * own.len() as f64
+            {
+                continue;
+            }
+            let [from, to] = FLANK_WINDOWS.map(|windows| windows * gap);
+            let flanks = count_pairs(own, train, from..=to)? + count_pairs(own, train, -to..=-from)?;
+            chance = chance.max(flanks as f64 * gap as f64 / (to - from) as f64);
+            let (lag, locked) = commonest(&lags, tolerance);
+            let locked_by_chance = chance * tolerance as f64 / gap as f64;
+            let is_locked = locked as f64 > TIMES_CHANCE * locked_by_chance + SPARE_PAIRS
+                && locked as f64 > MOST_LED * (lags.len() as f64 - chance).max(MOST_LED * own.len() as f64);
+            let is_variation = distance <= preprocessing.radius_um
+                && (is_faint || norms[unit] < VARIATION * norms[other])
+                && lags.len() as f64 > TIMES_CHANCE * chance + SPARE_PAIRS;
+            if is_locked || is_variation {
+                leaders.push(train);
                 by_chance += chance;
+                best = best.filter(|best| best.locked >= locked).or(Some(Residual { leader: other, lag, locked }));
             }
         }
         // Each spike counts once: templates that pile up on a few artefacts make many pairs.
@@ -43,8 +122,13 @@ pub fn residual_units(
             let first = train.partition_point(|&other| other + (gap as u64) < time);
             train.get(first).is_some_and(|&other| other <= time + gap as u64)
         };
-        let led = own.iter().filter(|&&time| leaders.iter().any(|train| is_led(time, train))).count();
-        Ok(led as f64 - by_chance > MOST_LED * own.len() as f64)
+        let led = own.iter().filter(|&&time| leaders.iter().any(|train| is_led(time, train))).count() as f64;
+        let spikes = own.len() as f64;
+        let alone = spikes - led;
+        // Chance leads the same share of the spikes that would be alone.
+        let expected_alone = spikes * (-by_chance / spikes).exp();
+        let most_alone = if is_faint { 1.0 - MOST_LED } else { LEAST_ALONE };
+        Ok(best.filter(|_| alone < most_alone * expected_alone))
     };
-    (0..templates.len()).into_par_iter().map(is_residual).collect()
+    (0..templates.len()).into_par_iter().map(judge).collect()
 }

@@ -8,6 +8,7 @@ mod phy;
 mod probes;
 mod public_data;
 mod raw;
+mod sort_model;
 mod spikeglx;
 
 use std::{

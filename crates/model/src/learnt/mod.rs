@@ -2,11 +2,13 @@
 
 mod preprocessing;
 mod probe_motion;
+mod stimulus;
 mod templates;
 
 pub use preprocessing::{Preprocessing, SortedChannel};
 pub use probe_motion::{DepthProfile, ProbeMotion};
 use serde::{Deserialize, Serialize};
+pub use stimulus::Stimulus;
 pub use templates::{DisplacementBins, Templates, UnitTemplate};
 
 use crate::{Error, Result, SourceInfo};

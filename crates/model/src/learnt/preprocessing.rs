@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::require;
+use super::{Stimulus, require};
 use crate::{Fault, MAX_CHANNELS, Probe, Result};
 
 /// One channel that is sorted.
@@ -27,6 +27,13 @@ pub struct SortedChannel {
     pub whitening: Vec<(usize, f64)>,
     /// Its noise level once whitened, sample by sample. Along the first component of the basis it is 1.
     pub whitened_noise: f64,
+    /// Its usual noise floor once filtered: the lower quartile of its power, a millisecond at a time. Each chunk's noise is
+    /// measured against it; with 0, the noise is taken never to change.
+    pub filtered_floor: f64,
+    /// The same once whitened.
+    pub whitened_floor: f64,
+    /// The same along the first component of the basis, over three times as long.
+    pub component_floor: f64,
 }
 
 /// The filter, gains, reference, noise and temporal basis of a recording.
@@ -39,6 +46,8 @@ pub struct Preprocessing {
     pub stored_channels: usize,
     /// Every neural channel, sorted or not.
     pub probe: Probe,
+    /// Whether its positions were given, and not made up for a bundle of wires.
+    pub is_placed: bool,
     /// The channels that are sorted. Traces and templates count channels by their place in this list.
     pub channels: Vec<SortedChannel>,
     /// The others, by their index among the neural channels.
@@ -47,7 +56,11 @@ pub struct Preprocessing {
     pub unit_uv: f64,
     /// The edges of the band-pass filter.
     pub band_hz: [f64; 2],
-    /// A stretch in which most channels pass this many units is an artefact.
+    /// The frequencies of the tones that are subtracted.
+    pub tones_hz: Vec<f64>,
+    /// The artefacts that are subtracted at known times. They belong to the recording that was calibrated.
+    pub stimuli: Vec<Stimulus>,
+    /// An event that passes this many units on most of 24 channels or more is an artefact.
     pub artefact_threshold: f64,
     /// A channel's neighbourhood reaches this far.
     pub radius_um: f64,
@@ -68,6 +81,9 @@ impl Preprocessing {
             sample_rate,
             stored_channels,
             probe,
+            is_placed: true,
+            tones_hz: Vec::new(),
+            stimuli: Vec::new(),
             channels: Vec::new(),
             bad_channels: Vec::new(),
             unit_uv: 1.0,
@@ -110,6 +126,7 @@ impl Preprocessing {
             sources.all(|&(source, _)| source < self.channels.len()),
             "the whitening names a channel past the last",
         )?;
+        self.stimuli.iter().try_for_each(|stimulus| stimulus.check(self.channels.len()))?;
         let samples = self.samples();
         let whole_rows = samples > 0 && self.basis.len().is_multiple_of(samples);
         require(whole_rows && self.basis.len() / samples >= 3, "the basis is not 3 or more rows as long as the window")

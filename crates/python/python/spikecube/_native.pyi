@@ -138,5 +138,6 @@ def sort(
     settings: str,
     range_s: tuple[float | None, float | None],
     memory_budget: int | None,
+    events: str | list[list[float]],
     progress: Callable[[str, int, int], object] | None,
 ) -> Outcome: ...

@@ -11,11 +11,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from . import _native
 from ._arrays import open_device
-from ._checks import flag, require, whole, whole_or_none
+from ._checks import flag, real_array, require, whole, whole_or_none
 
 if TYPE_CHECKING:
     from spikeinterface.core import BaseRecording, BaseSorting
@@ -44,6 +44,28 @@ def settings_json(changes: Mapping[str, object]) -> str:
         return value if is_plain else repr(value)
 
     return _native.settings(json.dumps({name: plain(value) for name, value in changes.items()}))
+
+
+def plain_events(events: AnyPath | ArrayLike | None) -> str | list[list[float]]:
+    """The absolute path of a file of events, or each one's onset and duration."""
+    if events is None:
+        return []
+    if isinstance(events, str | os.PathLike):
+        return os.path.abspath(events)
+    advice = "give a path, onsets in seconds, or rows of an onset and a duration"
+    try:
+        shape = np.shape(events)
+    except ValueError:
+        raise ValueError(f"events has rows of different lengths: {advice}") from None
+    if not shape or shape[1:] not in ((), (1,), (2,)):
+        raise ValueError(f"events has the shape {shape}: {advice}")
+    array = real_array("events", events, 1, 2)
+    if array.dtype.kind == "b":
+        raise ValueError(f"events has the dtype bool: {advice}")
+    if shape[1:] != (2,):
+        array = np.column_stack([array, np.zeros(len(array))])
+    rows: list[list[float]] = array.astype(np.float64).tolist()
+    return rows
 
 
 @contextlib.contextmanager
@@ -117,6 +139,7 @@ def sort(
     device: str | None = None,
     start: float | None = None,
     end: float | None = None,
+    events: AnyPath | ArrayLike | None = None,
     overwrite: bool = False,
     memory_budget: int | str | None = None,
     progress: bool | Progress = False,
@@ -144,6 +167,9 @@ def sort(
         By default ``$SPIKECUBE_DEVICE``, else ``"auto"``.
     start, end
         The part to sort, in seconds from the first sample, with segments joined end to end.
+    events
+        The stimuli whose artefacts are to be subtracted, in seconds as `start` counts them: onsets of shape ``[n]``,
+        onsets and durations of shape ``[n, 2]``, or a text, CSV or ``.npy`` file of either.
     overwrite
         Whether to replace a finished sort in `folder`.
     memory_budget
@@ -172,6 +198,7 @@ def sort(
     from ._recording import reader
 
     checked, budget = settings_json(settings), _bytes(memory_budget)
+    stimuli = plain_events(events)
     described = (
         probe,
         stream,
@@ -202,7 +229,15 @@ def sort(
 
     with _observed(progress) as observer:
         outcome = _native.sort(
-            source, open_device(device), folder, flag("overwrite", overwrite), checked, (start, end), budget, observer
+            source,
+            open_device(device),
+            folder,
+            flag("overwrite", overwrite),
+            checked,
+            (start, end),
+            budget,
+            stimuli,
+            observer,
         )
     for message in outcome["warnings"]:
         warnings.warn(message, stacklevel=2)

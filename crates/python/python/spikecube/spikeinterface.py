@@ -6,7 +6,7 @@ from typing import Any
 
 from . import __version__, default_settings, sort
 from ._checks import require
-from ._sort import settings_json
+from ._sort import plain_events, settings_json
 
 require("spikeinterface", "spikecube.spikeinterface")
 
@@ -22,6 +22,7 @@ _OPTIONS = {
     "device": (None, "auto, host, cuda[:N] or wgpu[:N]; by default $SPIKECUBE_DEVICE where the job runs, else auto"),
     "start": (None, "Where to start, in seconds"),
     "end": (None, "Where to end, in seconds"),
+    "events": (None, "Stimuli whose artefacts are subtracted: a file, or onsets in seconds with optional durations"),
     "memory_budget": (None, "The most of the device's memory to use, in bytes or as '4GiB'"),
     "sample_shifts": ("auto", "How late each channel is sampled; auto takes inter_sample_shift unless it was undone"),
     "parallel_reads": (False, "Whether get_traces may run in several threads at once"),
@@ -60,7 +61,7 @@ class SpikecubeSorter(BaseSorter):
         shifts = sample_shifts(recording, params["sample_shifts"], doubts)
         for message in doubts:
             warnings.warn(message, stacklevel=2)
-        return params | {"sample_shifts": shifts}
+        return params | {"sample_shifts": shifts, "events": plain_events(params["events"])}
 
     @classmethod
     def _check_apply_filter_in_params(cls, params: dict[str, Any]) -> bool:

@@ -5,28 +5,27 @@ use spikecube_core::Buffer;
 use spikecube_model::{Fault, Preprocessing, SampleType, SortedChannel, SourceInfo, Warning};
 use spikecube_ops::{
     ingest::{Column, Ingest},
-    stats::{self, noise_level, variance},
+    stats::{self, variance},
 };
-use spikecube_synapse::{
-    artefacts::{ArtefactOptions, blank_artefacts},
-    channels::find_bad_channels,
-};
+use spikecube_synapse::{artefacts::blank_artefacts, channels::find_bad_channels};
 
 use super::{
-    intermittent::{Intermittent, calm, intermittent_faults},
     pieces::{Pieces, Spread, typical},
+    tones,
 };
 use crate::{
     Result,
-    clean::band_pass,
-    stream::{Chunk, middle_s},
+    preprocess::{Meter, band_pass, only_stuck, tone_filter},
+    stream::Chunk,
 };
 
 /// Under this noise, in stored units and in the band, rounding to integers is a large part of it.
 const COARSE_NOISE: f64 = 1.0;
-/// Channels that fail at times are left out if they are one, or at most one in this many. More would take with them
-/// units that are whole for the rest of the time.
-const FEW_INTERMITTENT: usize = 10;
+/// A piece holds a transient if a channel has this multiple of its usual variance. One just under it, among the fewest
+/// pieces of a long recording, about doubles the channel's variance.
+const TRANSIENT: f64 = 30.0;
+/// It is in a bout of noise, or a channel has failed, if a noise floor is off by this factor.
+const BOUT: f64 = 1.5;
 
 fn ingest(pieces: &Pieces, offsets: &[f64], gains: &[f64]) -> Result<Ingest<f32>> {
     let info = pieces.stream.info();
@@ -35,30 +34,27 @@ fn ingest(pieces: &Pieces, offsets: &[f64], gains: &[f64]) -> Result<Ingest<f32>
     Ok(Ingest::new(pieces.stream.device(), info.stored_channels, &columns)?)
 }
 
-/// Fills in the sorted and the bad channels, and drops the pieces that are saturated or silent, or hold a transient.
+/// Fills in the tones, and the sorted and the bad channels. Drops the pieces that are disturbed.
 pub(super) fn measure(pieces: &mut Pieces, preprocessing: &mut Preprocessing, exclude: bool) -> Result<Vec<Warning>> {
     let info = pieces.stream.info();
+    let device = pieces.stream.device();
     let channels = info.channels.len();
     let offsets = offsets(pieces)?;
     let gains = info.uv_per_bit.clone().unwrap_or_else(|| vec![1.0; channels]);
     let centred = ingest(pieces, &offsets, &gains)?;
-    let filter = band_pass(pieces.stream.device(), preprocessing)?;
-    let filtered = |piece: &Chunk| Ok(filter.apply(&piece.frames.ingest(&centred)?)?);
-
-    let intermittent = find_intermittent(pieces, exclude, filtered)?;
+    let filter = band_pass(device, preprocessing)?;
+    let in_band = |piece: &Chunk| Ok(filter.apply(&piece.frames.ingest(&centred)?)?);
+    preprocessing.tones_hz = tones::listen(pieces, preprocessing, in_band)?;
+    let tones = tone_filter(device, preprocessing)?;
+    let filtered = |piece: &Chunk| {
+        let mut traces = in_band(piece)?;
+        tones.apply(&mut traces)?;
+        Ok(traces)
+    };
+    let floors = keep_calm(pieces, exclude, filtered)?;
     let spread = pieces.spread(channels, filtered)?;
-    let mut faults = steady_faults(info, &offsets, &spread)?;
-    let is_few = intermittent.len() <= (channels / FEW_INTERMITTENT).max(1);
-    let steady = |channel: usize| intermittent.iter().all(|(own, ..)| *own != channel || !is_few);
-    let named: Vec<(usize, Fault)> = (0..channels)
-        .filter(|&channel| steady(channel))
-        .filter_map(|channel| Some((info.channels[channel], faults[channel]?)))
-        .collect();
-    for &(channel, fault, _) in intermittent.iter().filter(|_| is_few) {
-        faults[channel] = Some(fault);
-    }
-    let all_bad = faults.iter().all(Option::is_some);
-    let left_out = exclude && !all_bad;
+    let faults = steady_faults(info, &offsets, &spread)?;
+    let left_out = exclude && faults.contains(&None);
     let sorted: Vec<usize> = (0..channels).filter(|&channel| !left_out || faults[channel].is_none()).collect();
 
     let live = sorted.iter().map(|&channel| spread.noise[channel]).filter(|&noise| noise > 0.0);
@@ -72,38 +68,45 @@ pub(super) fn measure(pieces: &mut Pieces, preprocessing: &mut Preprocessing, ex
         channel.offset = offsets[index];
         channel.gain = gains[index] / preprocessing.unit_uv;
         channel.sample_shift = info.sample_shifts.as_ref().map_or(0.0, |shifts| shifts[index]);
+        channel.filtered_floor = floors[index] / preprocessing.unit_uv.powi(2);
         preprocessing.channels.push(channel);
     }
+    let counts: Vec<f64> = spread.noise.iter().zip(&gains).map(|(noise, gain)| noise / gain.abs()).collect();
+    Ok(warnings(info, &faults, left_out, &counts, &preprocessing.tones_hz))
+}
 
+/// `counts` is each channel's noise in stored units.
+fn warnings(
+    info: &SourceInfo,
+    faults: &[Option<Fault>],
+    left_out: bool,
+    counts: &[f64],
+    tones_hz: &[f64],
+) -> Vec<Warning> {
+    let named: Vec<_> =
+        info.channels.iter().zip(faults).filter_map(|(&column, &fault)| Some((column, fault?))).collect();
     let mut warnings = Vec::new();
-    if all_bad {
+    if named.len() == faults.len() {
         warnings.push(Warning::AllFlat);
     } else if !named.is_empty() {
         warnings.push(Warning::BadChannels { faults: named, left_out });
     }
-    if !intermittent.is_empty() {
-        let faults = intermittent.iter().map(|&(channel, fault, first_s)| (info.channels[channel], fault, first_s));
-        warnings.push(Warning::IntermittentFaults { faults: faults.collect(), left_out: left_out && is_few });
-    }
-    let is_coarse =
-        |&channel: &usize| faults[channel].is_none() && spread.noise[channel] < COARSE_NOISE * gains[channel].abs();
-    let coarse: Vec<usize> = (0..channels).filter(is_coarse).map(|channel| info.channels[channel]).collect();
+    let is_coarse = |&channel: &usize| faults[channel].is_none() && counts[channel] < COARSE_NOISE;
+    let coarse: Vec<usize> = (0..faults.len()).filter(is_coarse).map(|channel| info.channels[channel]).collect();
     if info.sample_type != SampleType::F32 && !coarse.is_empty() {
         warnings.push(Warning::CoarseNoise { channels: coarse });
     }
-    Ok(warnings)
+    warnings.extend((!tones_hz.is_empty()).then(|| Warning::Tones { frequencies_hz: tones_hz.to_vec() }));
+    warnings
 }
 
 /// Each channel's median. Drops the pieces in which most channels are stuck.
 fn offsets(pieces: &mut Pieces) -> Result<Vec<f64>> {
     let channels = pieces.stream.info().channels.len();
     let as_stored = ingest(pieces, &vec![0.0; channels], &vec![1.0; channels])?;
-    let mut only_stuck = ArtefactOptions::default();
-    only_stuck.level = f32::MAX;
-    only_stuck.padding = 0;
     let seen = pieces.map(|piece| {
         let raw = piece.frames.ingest(&as_stored)?;
-        let stuck = blank_artefacts(&raw, &mut raw.try_clone()?, &only_stuck)?.to_vec()?;
+        let stuck = blank_artefacts(&raw, &mut raw.try_clone()?, &only_stuck(0))?.to_vec()?;
         Ok((stuck.iter().map(ExactSizeIterator::len).sum::<usize>(), stats::median(&raw)?.to_vec()?))
     })?;
     let (stuck, medians): (Vec<usize>, Vec<Vec<f32>>) = seen.into_iter().unzip();
@@ -134,29 +137,39 @@ fn steady_faults(info: &SourceInfo, offsets: &[f64], spread: &Spread) -> Result<
     Ok(faults)
 }
 
-/// Each channel that fails at times, with its fault and when that was first seen. Drops the pieces with a transient.
-fn find_intermittent(
+/// Each channel's usual noise floor. Drops the pieces with a transient, which would outweigh all the noise in the covariance
+/// and all the spikes in the basis, and those in which the noise is not as usual. The calmer half always stays.
+fn keep_calm(
     pieces: &mut Pieces,
     exclude: bool,
     filtered: impl Fn(&Chunk) -> Result<Buffer<f32, 2>> + Sync,
-) -> Result<Vec<(usize, Fault, f64)>> {
-    let info = pieces.stream.info();
-    let channels = info.channels.len();
+) -> Result<Vec<f64>> {
+    let channels = pieces.stream.info().channels.len();
+    let meter = Meter::new(pieces.stream.info().sample_rate);
     let seen = pieces.map(|piece| {
         let traces = filtered(piece)?;
-        Ok((noise_level(&traces)?.to_vec()?, variance(&traces)?.to_vec()?))
+        Ok((meter.floors(&traces)?.typical(), variance(&traces)?.to_vec()?))
     })?;
-    let (noise, variances): (Vec<_>, Vec<_>) = seen.into_iter().unzip();
+    let (floors, variances): (Vec<_>, Vec<_>) = seen.into_iter().unzip();
+    let usual_floors = typical(&floors);
+    let usual_variances = typical(&variances);
     // With no covariance, none is taken for a duplicate, as two that share a transient would be.
-    let faults = find_bad_channels(&typical(&noise), &vec![false; channels], &vec![0.0; channels * channels])?;
-    let mut sound: Vec<usize> = (0..channels).filter(|&channel| faults[channel].is_none()).collect();
-    let timed =
-        |Intermittent { channel, piece, fault }| (channel, fault, middle_s(&pieces.frames(piece), info.sample_rate));
-    let found: Vec<_> = intermittent_faults(&noise, &sound).into_iter().map(timed).collect();
-    if found.len() <= (channels / FEW_INTERMITTENT).max(1) {
-        sound.retain(|&channel| found.iter().all(|(own, ..)| *own != channel));
-    }
-    let judged = if exclude { sound } else { (0..channels).collect() };
-    pieces.retain(&calm(&variances, &judged));
-    Ok(found)
+    let noise: Vec<f64> = usual_floors.iter().map(|floor| floor.sqrt()).collect();
+    let faults = find_bad_channels(&noise, &vec![false; channels], &vec![0.0; channels * channels])?;
+    let judged =
+        || (0..channels).filter(|&channel| usual_floors[channel] > 0.0 && !(exclude && faults[channel].is_some()));
+    // Over 1 in a piece that is disturbed.
+    let disturbance = |piece: usize| {
+        let of_channel = |channel: usize| {
+            let floor = f64::from(floors[piece][channel]) / usual_floors[channel];
+            let variance = f64::from(variances[piece][channel]) / usual_variances[channel];
+            (floor.max(floor.recip()) / BOUT).max(variance / TRANSIENT)
+        };
+        judged().map(of_channel).fold(0.0, f64::max)
+    };
+    let disturbances: Vec<f64> = (0..floors.len()).map(disturbance).collect();
+    let limit = median(disturbances.iter().copied()).unwrap_or(0.0).max(1.0);
+    let calm: Vec<bool> = disturbances.iter().map(|&own| own <= limit).collect();
+    pieces.retain(&calm);
+    Ok(typical(&floors.into_iter().zip(calm).filter_map(|(own, calm)| calm.then_some(own)).collect::<Vec<_>>()))
 }

@@ -1,16 +1,18 @@
 //! What a few seconds from all through the recording say about it: its channels, its noise and its typical waveforms.
 
 mod diagnose;
-mod intermittent;
 mod levels;
 mod pieces;
+mod quiet;
+mod stimuli;
 mod tones;
 mod whitening;
 
 use pieces::Pieces;
 use spikecube_model::{Preprocessing, Probe, SourceInfo, Warning};
+pub use stimuli::learn_stimuli;
 
-use crate::{Error, Outcome, Polarity, Reference, Result, clean, settings::stage_options, stream::Stream};
+use crate::{Error, Outcome, Polarity, Reference, Result, preprocess, settings::stage_options, stream::Stream};
 
 /// Without a probe, this many channels are taken for one bundle of wires, this far apart.
 const MOST_UNPLACED: usize = 8;
@@ -20,6 +22,10 @@ const HIGHEST_EDGES: [f64; 2] = [0.4, 0.45];
 const MOST_WINDOW_SAMPLES: usize = 512;
 /// The fewest channels on a shank that [`Reference::Auto`] takes a median of.
 const FEWEST_FOR_MEDIAN: usize = 48;
+
+/// Channels this near see the same spikes, so a neighbourhood holds them, or at least this many of them.
+const LEAST_RADIUS_UM: f64 = 60.0;
+const FEWEST_NEIGHBOURS: usize = 12;
 
 stage_options! {
     /// How [`calibrate`] works.
@@ -43,7 +49,7 @@ impl CalibrateOptions {
     ///
     /// Fails as [`calibrate`] does on its options and probe, so that those show before any sample is read.
     pub fn margin(&self, info: &SourceInfo) -> Result<usize> {
-        clean::margin(&self.outline(info)?)
+        preprocess::margin(&self.outline(info)?)
     }
 
     /// What the options and the description decide, before any sample is read.
@@ -60,6 +66,7 @@ impl CalibrateOptions {
         let mut preprocessing = Preprocessing::new(rate, info.stored_channels, probe_of(info)?);
         preprocessing.band_hz = [self.highpass_hz, self.lowpass_hz.min(HIGHEST_EDGES[1] * rate)];
         preprocessing.artefact_threshold = self.artefact_threshold;
+        preprocessing.is_placed = info.probe.is_some();
         preprocessing.radius_um = self.radius_um;
         preprocessing.max_channels = self.max_channels;
         preprocessing.before = preprocessing.samples_in(self.before_ms).max(1);
@@ -89,6 +96,23 @@ fn probe_of(info: &SourceInfo) -> Result<Probe> {
     Ok(Probe::new((0..channels).map(position).collect())?)
 }
 
+/// Widens neighbourhoods that would cut a spike into a unit for each of its channels.
+fn widen(preprocessing: &mut Preprocessing) -> Option<Warning> {
+    let Preprocessing { probe, radius_um, max_channels, .. } = preprocessing;
+    if *radius_um >= LEAST_RADIUS_UM && *max_channels >= FEWEST_NEIGHBOURS {
+        return None;
+    }
+    let within =
+        |channel: usize, um: f64| (0..probe.channels()).filter(|&other| probe.distance(channel, other) <= um).count();
+    let is_cut = |channel: usize| {
+        within(channel, *radius_um).min(*max_channels) < within(channel, LEAST_RADIUS_UM).min(FEWEST_NEIGHBOURS)
+    };
+    (0..probe.channels()).find(|&channel| is_cut(channel))?;
+    *radius_um = radius_um.max(LEAST_RADIUS_UM);
+    *max_channels = FEWEST_NEIGHBOURS.max(*max_channels);
+    Some(Warning::NeighbourhoodWidened { radius_um: *radius_um, max_channels: *max_channels })
+}
+
 /// Marks the channels of the shanks that get a median reference.
 fn choose_reference(preprocessing: &mut Preprocessing, reference: Reference) -> Result<()> {
     let fewest = match reference {
@@ -115,11 +139,12 @@ pub fn calibrate(stream: &Stream, options: &CalibrateOptions) -> Result<Outcome<
     if info.probe.is_none() && info.channels.len() > 1 {
         warnings.push(Warning::NoProbe { channels: info.channels.len() });
     }
+    warnings.extend(widen(&mut preprocessing));
     stream.begin("calibration")?;
     let mut pieces = Pieces::new(stream);
     warnings.extend(levels::measure(&mut pieces, &mut preprocessing, options.exclude_bad_channels)?);
     warnings.extend(diagnose::look_at(stream.source(), pieces.frames(0))?);
     choose_reference(&mut preprocessing, options.reference)?;
-    warnings.extend(whitening::learn(&pieces, &mut preprocessing, options.components, options.polarity)?);
+    whitening::learn(&pieces, &mut preprocessing, options.components, options.polarity)?;
     Ok(Outcome { value: preprocessing, warnings })
 }

@@ -59,12 +59,7 @@ impl<'a> Pieces<'a> {
         self.stream.map(&self.indices, work)
     }
 
-    /// The typical noise level of each channel of what `traces` gives for a piece.
-    pub fn noise(&self, traces: impl Fn(&Chunk) -> Result<Buffer<f32, 2>> + Sync) -> Result<Vec<f64>> {
-        Ok(typical(&self.map(|piece| Ok(noise_level(&traces(piece)?)?.to_vec()?))?))
-    }
-
-    /// As [`Pieces::noise`], with the covariance.
+    /// The noise of what `traces` gives for a piece.
     pub fn spread(&self, channels: usize, traces: impl Fn(&Chunk) -> Result<Buffer<f32, 2>> + Sync) -> Result<Spread> {
         let mut covariance = Covariance::new(self.stream.device(), channels)?;
         let mut levels = Vec::new();

@@ -1,67 +1,100 @@
-//! A steady tone within the band, such as a harmonic of the mains. Spikes ride on its phase, so it splits units.
+//! Tones within the band, such as harmonics of the mains. Spikes ride on a tone's phase, so it would split units.
 
-use std::{
-    f64::consts::{FRAC_PI_2, TAU},
-    ops::Range,
-};
+use std::{collections::BTreeSet, f32::consts::TAU};
 
-use spikecube_core::Buffer;
-use spikecube_model::{Preprocessing, Warning};
+use spikecube_base::{dot, median};
+use spikecube_core::{Buffer, gather};
+use spikecube_model::Preprocessing;
 
-use crate::Result;
+use super::pieces::Pieces;
+use crate::{Result, stream::Chunk};
 
-/// By these lags, band-passed noise has lost its correlation and a tone has not.
-const LAGS_MS: Range<f64> = 10.0..20.0;
-/// The samples of a channel that are looked at. With fewer, chance alone comes near [`MOST_SHARE`].
-const SAMPLES: Range<usize> = 2_000..8_192;
-const PROBED_CHANNELS: usize = 7;
-/// A tone with this share of the variance is named.
-const MOST_SHARE: f64 = 0.3;
-const STEP_HZ: f64 = 10.0;
+const SPECTRUM_SAMPLES: usize = 4096;
+/// With fewer samples a line is too wide to tell from a peak of the noise.
+const FEWEST_SAMPLES: usize = 1024;
+/// The most channels that are heard in one piece. They take turns.
+const HEARD_CHANNELS: usize = 48;
+/// Samples are clipped at this multiple of their median size. A tone passes whole, and the comb that a regular neuron's
+/// spikes make is weak.
+const CLIP: f32 = 2.2;
+/// A trace with this multiple of that level's power is ruled by transients. A train of pulses is no tone.
+const MOST_POWER: f32 = 4.0;
+/// A line is a tone if it holds this share of the variance, and stands this far above the median of the bins within this
+/// many of it. Noise does that once in a billion bins.
+const LEAST_SHARE: f32 = 0.03;
+const LEAST_EXCESS: f32 = 30.0;
+const FLOOR_BINS: usize = 24;
+/// Under a Hann window, a line's power is this multiple of its highest bin's.
+const LINE_BINS: f32 = 1.5;
+/// Lines this close are one tone, which must be heard in this many pieces.
+const SAME_HZ: f64 = 8.0;
+const FEWEST_HEARD: usize = 3;
+/// Each tone costs a pass over the traces, and takes out some 25 Hz of the band.
+const MOST_TONES: usize = 48;
 
-/// Warns if the `own` samples of cleaned traces hold a tone, on about a quarter of the channels or more.
+#[derive(Clone, Copy)]
+struct Line {
+    frequency_hz: f64,
+    share: f32,
+    piece: u64,
+}
+
+fn lines(trace: &[f32], sample_rate: f64, piece: u64) -> Vec<Line> {
+    let limit = CLIP * median(trace.iter().step_by(4).map(|value| value.abs())).unwrap_or(0.0) as f32;
+    if dot(trace, trace) > MOST_POWER * limit * limit * trace.len() as f32 {
+        return Vec::new();
+    }
+    let mut tapered = [0.0; SPECTRUM_SAMPLES];
+    for (at, (tapered, value)) in tapered.iter_mut().zip(trace).enumerate() {
+        *tapered = (value / limit).clamp(-1.0, 1.0) * (1.0 - (TAU * at as f32 / trace.len() as f32).cos());
+    }
+    let powers: Vec<f32> = microfft::real::rfft_4096(&mut tapered).iter().map(|bin| bin.norm_sqr()).collect();
+    // A short trace, padded with zeros, has wider lines.
+    let stretch = SPECTRUM_SAMPLES.div_ceil(trace.len());
+    let total = powers.iter().sum::<f32>() / (LINE_BINS * stretch as f32);
+    let line = |(bin, &[below, own, above]): (usize, &[f32; 3])| {
+        if !(own > LEAST_SHARE * total && own > below && own >= above) {
+            return None;
+        }
+        let around = powers.iter().skip(bin.saturating_sub(FLOOR_BINS * stretch)).take(2 * FLOOR_BINS * stretch);
+        let floor = median(around.copied())? as f32;
+        let [below, peak, above] = [below, own, above].map(|power| f64::from(power).ln());
+        let offset = (below - above) / (2.0 * (below - 2.0 * peak + above));
+        let frequency_hz = (bin as f64 + offset) * sample_rate / SPECTRUM_SAMPLES as f64;
+        (own > LEAST_EXCESS * floor && frequency_hz.is_finite()).then_some(Line { frequency_hz, share: own / total, piece })
+    };
+    (1..).zip(powers.array_windows()).filter_map(line).collect()
+}
+
+/// The frequencies of the tones in any piece of the `filtered` traces, the strongest first.
 pub(super) fn listen(
+    pieces: &Pieces,
     preprocessing: &Preprocessing,
-    traces: &Buffer<f32, 2>,
-    own: Range<usize>,
-) -> Result<Option<Warning>> {
-    let ([channels, samples], lags) =
-        (traces.shape(), preprocessing.samples_in(LAGS_MS.start)..preprocessing.samples_in(LAGS_MS.end));
-    let len = own.len().saturating_sub(lags.end).min(SAMPLES.end);
-    if len < SAMPLES.start {
-        return Ok(None);
+    filtered: impl Fn(&Chunk) -> Result<Buffer<f32, 2>> + Sync,
+) -> Result<Vec<f64>> {
+    let channels = preprocessing.probe.channels();
+    let turns = channels.div_ceil(HEARD_CHANNELS);
+    let chunks = pieces.stream.chunks();
+    let indices = &pieces.indices;
+    let heard = pieces.map(|piece| {
+        let turn = indices.partition_point(|&index| index < chunks.of_frame(piece.first_frame)) % turns;
+        let rows: Vec<u32> = (turn as u32..channels as u32).step_by(turns).collect();
+        let traces = filtered(piece)?;
+        let values = gather(&traces, &Buffer::from_slice(traces.device(), [rows.len()], &rows)?)?.to_vec()?;
+        let own = piece.own.start..piece.own.end.min(piece.own.start + SPECTRUM_SAMPLES);
+        let each = values.chunks(traces.shape()[1]).filter(|_| own.len() >= FEWEST_SAMPLES);
+        Ok(each.flat_map(|trace| lines(&trace[own.clone()], preprocessing.sample_rate, piece.first_frame)).collect::<Vec<_>>())
+    })?;
+    let mut lines = heard.concat();
+    // Far outside the band, the filter has left nothing but rounding.
+    lines.retain(|line| line.frequency_hz > SAME_HZ && line.frequency_hz < preprocessing.sample_rate / 2.0);
+    lines.sort_by(|a, b| b.share.total_cmp(&a.share));
+    let mut tones = Vec::new();
+    while let Some(&strongest) = lines.first().filter(|_| tones.len() < MOST_TONES) {
+        let same: Vec<Line> =
+            lines.extract_if(.., |line| (line.frequency_hz - strongest.frequency_hz).abs() < SAME_HZ).collect();
+        let pieces: BTreeSet<u64> = same.iter().map(|line| line.piece).collect();
+        tones.extend(median(same.iter().map(|line| line.frequency_hz)).filter(|_| pieces.len() >= FEWEST_HEARD));
     }
-    // Signs alone are compared, so that large spikes weigh nothing. The arcsine law gives back the correlation.
-    let correlate = |trace: &[f32]| {
-        let signs: Vec<i16> =
-            trace[own.clone()].iter().map(|&value| i16::from(value > 0.0) - i16::from(value < 0.0)).collect();
-        let agreement = |lag: usize| signs[..len].iter().zip(&signs[lag..]).map(|(a, b)| a * b).sum::<i16>();
-        lags.clone().map(|lag| (FRAC_PI_2 * f64::from(agreement(lag)) / len as f64).sin()).collect::<Vec<f64>>()
-    };
-    // A trace that never crosses zero agrees with itself at every lag, and is no tone.
-    let share = |correlation: &[f64]| {
-        let (least, most) = correlation.iter().fold((1f64, -1f64), |(least, most), &at| (least.min(at), most.max(at)));
-        (most - least) / 2.0
-    };
-    let values = traces.to_vec()?;
-    let mut probed: Vec<_> =
-        values.chunks(samples).step_by(channels.div_ceil(PROBED_CHANNELS)).map(correlate).collect();
-    probed.sort_by(|a, b| share(a).total_cmp(&share(b)));
-    let heard = &probed[probed.len() * 3 / 4];
-    if share(heard) > MOST_SHARE {
-        let power = |hz: f64| {
-            let waves = heard
-                .iter()
-                .zip(0..)
-                .map(|(at, lag)| (at, (TAU * hz * f64::from(lag) / preprocessing.sample_rate).sin_cos()));
-            let (sines, cosines) =
-                waves.fold((0.0, 0.0), |sums, (at, (sin, cos))| (sums.0 + at * sin, sums.1 + at * cos));
-            f64::hypot(sines, cosines)
-        };
-        let tones = (1..(preprocessing.sample_rate / 2.0 / STEP_HZ) as u32).map(|step| f64::from(step) * STEP_HZ);
-        let (_, hz) =
-            tones.map(|hz| (power(hz), hz)).fold((0.0, 0.0), |best, tone| if tone > best { tone } else { best });
-        return Ok(Some(Warning::Tone { frequency_hz: hz, share: share(heard) }));
-    }
-    Ok(None)
+    Ok(tones)
 }

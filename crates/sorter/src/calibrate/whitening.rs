@@ -1,19 +1,23 @@
 //! The whitening, and the temporal basis of the spikes that it shows.
 
 use spikecube_core::Buffer;
-use spikecube_model::{Preprocessing, Warning};
+use spikecube_model::Preprocessing;
 use spikecube_ops::{
     filter::Fir,
     linalg::dense,
     spatial::{ChannelMatrix, local_whitening},
+    stats::noise_level,
 };
 use spikecube_synapse::{Neighbourhoods, Spikes, features::BasisFit};
 
-use super::{pieces::Pieces, tones};
+use super::{
+    pieces::{Pieces, typical},
+    quiet,
+};
 use crate::{
     Polarity, Result,
-    clean::Cleaner,
     detect::{Finder, neighbourhoods, window},
+    preprocess::{Cleaned, Cleaner, Meter},
     stream::Chunk,
 };
 
@@ -34,35 +38,58 @@ pub(super) fn learn(
     preprocessing: &mut Preprocessing,
     components: usize,
     polarity: Polarity,
-) -> Result<Option<Warning>> {
+) -> Result<()> {
     let device = pieces.stream.device();
     let channels = preprocessing.channels.len();
     let near = neighbourhoods(device, preprocessing)?;
     let cleaner = Cleaner::new(device, preprocessing)?;
     let cleaned = |piece: &Chunk| Ok(cleaner.clean(piece)?.traces);
     let spread = pieces.spread(channels, cleaned)?;
-    let heard = pieces.stream.reader().read(pieces.indices[pieces.indices.len() / 2])?;
-    let tone = tones::listen(preprocessing, &cleaned(&heard)?, heard.own.clone())?;
 
+    let covariance = quiet::covariance(pieces, preprocessing, &near, &spread, cleaned)?;
     let neighbours: Vec<Vec<usize>> =
         (0..channels).map(|channel| near.of(channel).iter().map(|&other| other as usize).collect()).collect();
     let rough =
-        ChannelMatrix::new(device, channels, local_whitening(&spread.covariance, &neighbours, WHITENING_FLOOR)?)?;
-    let whitened = |piece: &Chunk| Ok(rough.apply(&cleaned(piece)?)?);
-    // Spikes add to the covariance, so the whitened noise is somewhat under 1.
-    let rough_noise = pieces.noise(whitened)?;
-    let finder = Finder::new(device, preprocessing, rough_noise.iter().map(|noise| noise * BASIS_THRESHOLD), polarity)?;
+        ChannelMatrix::new(device, channels, local_whitening(&covariance, &neighbours, WHITENING_FLOOR)?)?;
+    let whitened = |piece: &Chunk| {
+        let mut cleaned = cleaner.clean(piece)?;
+        cleaned.traces = rough.apply(&cleaned.traces)?;
+        Ok(cleaned)
+    };
+    let meter = Meter::new(preprocessing.sample_rate);
+    let plain = Noise::of(pieces, meter, |piece| Ok(whitened(piece)?.traces))?;
+    let heights = plain.levels.iter().map(|noise| noise * BASIS_THRESHOLD);
+    let finder = Finder::new(device, preprocessing, heights, polarity)?;
     preprocessing.basis = basis(pieces, preprocessing, components, &finder, &near, whitened)?;
 
     let first = Fir::correlation(device, &preprocessing.basis[..preprocessing.samples()], preprocessing.before)?;
-    let along_first = pieces.noise(|piece| Ok(first.apply(&whitened(piece)?)?))?;
+    let along_first = Noise::of(pieces, meter.slower(), |piece| Ok(first.apply(&whitened(piece)?.traces)?))?;
     for (at, channel) in preprocessing.channels.iter_mut().enumerate() {
-        let scale = if along_first[at] > SILENT { 1.0 / along_first[at] } else { 1.0 };
+        let scale = if along_first.levels[at] > SILENT { 1.0 / along_first.levels[at] } else { 1.0 };
         channel.noise = spread.noise[at];
         channel.whitening = rough.rows()[at].iter().map(|&(source, weight)| (source, weight * scale)).collect();
-        channel.whitened_noise = rough_noise[at] * scale;
+        channel.whitened_noise = plain.levels[at] * scale;
+        channel.whitened_floor = plain.floors[at] * scale * scale;
+        channel.component_floor = along_first.floors[at] * scale * scale;
     }
-    Ok(tone)
+    Ok(())
+}
+
+/// The usual noise level and noise floor of each channel.
+struct Noise {
+    levels: Vec<f64>,
+    floors: Vec<f64>,
+}
+
+impl Noise {
+    fn of(pieces: &Pieces, meter: Meter, traces: impl Fn(&Chunk) -> Result<Buffer<f32, 2>> + Sync) -> Result<Self> {
+        let seen = pieces.map(|piece| {
+            let traces = traces(piece)?;
+            Ok((noise_level(&traces)?.to_vec()?, meter.floors(&traces)?.typical()))
+        })?;
+        let (levels, floors): (Vec<_>, Vec<_>) = seen.into_iter().unzip();
+        Ok(Self { levels: typical(&levels), floors: typical(&floors) })
+    }
 }
 
 /// The leading singular vectors of the peaks that `finder` finds.
@@ -72,13 +99,15 @@ fn basis(
     components: usize,
     finder: &Finder,
     near: &Neighbourhoods,
-    whitened: impl Fn(&Chunk) -> Result<Buffer<f32, 2>> + Sync,
+    whitened: impl Fn(&Chunk) -> Result<Cleaned> + Sync,
 ) -> Result<Vec<f64>> {
     let device = pieces.stream.device();
     let mut fit = BasisFit::new(window(preprocessing)?);
     let work = |piece: &Chunk| {
-        let traces = whitened(piece)?;
-        Ok((finder.find(&traces, near, piece.own.clone())?, traces))
+        let whitened = whitened(piece)?;
+        let mut peaks = finder.find(&whitened.traces, near, piece.own.clone())?;
+        peaks.retain(|&(sample, _)| !whitened.is_spoilt(sample as usize));
+        Ok((peaks, whitened.traces))
     };
     pieces
         .stream

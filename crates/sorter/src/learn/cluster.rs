@@ -3,7 +3,7 @@
 use spikecube_base::{add_scaled, dot};
 use spikecube_model::UnitTemplate;
 
-use super::layout::Layout;
+use super::{far::Far, layout::Layout};
 use crate::Polarity;
 
 /// A channel stays in a template if it holds this much energy, or this share of the template's.
@@ -60,6 +60,7 @@ impl Mean {
 pub(super) struct Cluster {
     pub channel: u32,
     pub bins: Vec<Mean>,
+    pub far: Far,
 }
 
 impl Cluster {
@@ -105,7 +106,7 @@ impl Cluster {
             }
             Mean { count: mean.count, waveform }
         };
-        Self { channel, bins: self.bins.iter().map(moved).collect() }
+        Self { channel, bins: self.bins.iter().map(moved).collect(), far: self.far.advanced(lag) }
     }
 
     /// The same cluster with its peak on the main channel, at the window's centre.
@@ -129,7 +130,17 @@ impl Cluster {
         }
         let channel = layout.near.of(self.channel as usize)[peak / layout.len];
         let lag = (peak % layout.len) as isize - layout.before as isize;
-        self.moved(channel, lag, &vec![0.0; layout.values()], layout)
+        // Channels that join the neighbourhood come from the far part, and those that leave it go there.
+        let mut far = self.far.advanced(lag);
+        let mut filler = vec![0.0; layout.values()];
+        for (row, channel) in filler.chunks_mut(layout.len).zip(layout.near.of(channel as usize)) {
+            far.0.get(channel).into_iter().for_each(|own| row.copy_from_slice(own));
+        }
+        if !far.0.is_empty() {
+            let near = layout.near.of(self.channel as usize);
+            far.add(near, &mean.waveform[..near.len() * layout.len], lag, 1.0);
+        }
+        Self { far: far.outside(channel, layout), ..self.moved(channel, lag, &filler, layout) }
     }
 
     /// What to match in each bin: the mean, and as much of the bin's own difference from it as is not noise.
@@ -153,6 +164,10 @@ impl Cluster {
             waveform.truncate(values);
             let least = KEPT_ENERGY.min(KEPT_SHARE * dot(waveform, waveform));
             waveform.chunks_mut(layout.len).skip(1).filter(|row| dot(row, row) < least).for_each(|row| row.fill(0.0));
+        }
+        for (&channel, row) in &self.far.0 {
+            template.channels.push(channel);
+            template.displaced.iter_mut().chain([&mut template.mean]).for_each(|waveform| waveform.extend(row));
         }
         template
     }

@@ -59,6 +59,11 @@ impl Layout<'_> {
         waveform
     }
 
+    /// The most energy that noise puts in one row of one spike.
+    pub fn row_noise(&self) -> f32 {
+        self.components() as f32 + OUTSIDE_DIMENSIONS * self.len as f32
+    }
+
     /// Shrinks each row of a mean of `count` spikes by the share of it that is noise, within the basis and outside it.
     pub fn denoised(&self, waveform: &[f32], count: f32) -> Vec<f32> {
         let signal_share = |energy: f32, dimensions: f32| {

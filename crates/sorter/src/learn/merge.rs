@@ -147,5 +147,9 @@ fn joined(a: Cluster, b: Cluster, lag: isize, layout: &Layout) -> Cluster {
     let (host, guest, lag) = if a.count() >= b.count() { (a, b, lag) } else { (b, a, -lag) };
     let guest = guest.moved(host.channel, lag, &host.mean(layout).waveform, layout);
     let pooled = |(x, y)| Mean::pooled([(x, 1.0), (y, 1.0)].into_iter(), layout.values());
-    Cluster { channel: host.channel, bins: host.bins.iter().zip(&guest.bins).map(pooled).collect() }
+    Cluster {
+        channel: host.channel,
+        bins: host.bins.iter().zip(&guest.bins).map(pooled).collect(),
+        far: host.far.clone(),
+    }
 }

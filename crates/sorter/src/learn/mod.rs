@@ -2,16 +2,19 @@
 //!
 //! Each round matches the templates known so far, looks for new spikes in what is left, and then splits, merges and drops
 //! clusters. The first round knows no templates; the last adds and splits none, so that every template that it leaves is
-//! the mean of the spikes that it matched.
+//! the mean of the spikes that it matched. A recording that is longer than the sample is surveyed once, and the sample
+//! grows by the chunks that hold its rare neurons.
 
 mod cluster;
+mod far;
 pub(crate) mod layout;
 mod merge;
 mod observe;
 mod split;
+mod survey;
 
 use rayon::prelude::*;
-use spikecube_analysis::curate::residual_units;
+use spikecube_analysis::curate::{REACH_UM, composite_units, residual_units};
 use spikecube_core::Device;
 use spikecube_model::{DisplacementBins, Matching, Preprocessing, ProbeMotion, Templates, UnitTemplate, Warning};
 use spikecube_synapse::{
@@ -32,9 +35,8 @@ use crate::{
 
 /// The fewest spikes of a unit, however short the recording.
 const FEWEST_SPIKES: f32 = 5.0;
-/// No electrode is nearest to more units than this. In a recording that repeats itself every spike is a cluster of its
-/// own, and matching them all would not end.
-const MOST_ON_A_CHANNEL: usize = 16;
+/// A template reaches at most this many channels.
+const MOST_REACHED: usize = 128;
 /// The matched filter's footprints: a unit at the probe, near it, and far from it.
 const FOOTPRINTS_UM: [f64; 3] = [12.0, 25.0, 50.0];
 /// Displacement bins are about this wide, unless that takes more than the most.
@@ -77,6 +79,8 @@ struct Learner<'a> {
     preprocessor: Preprocessor<'a>,
     bins: DisplacementBins,
     near: Neighbourhoods,
+    /// The channels that a large neuron could reach.
+    wide: Neighbourhoods,
     basis: Basis<f32>,
     components: Vec<f32>,
     filter: Option<MatchedFilter<f32>>,
@@ -105,6 +109,7 @@ impl<'a> Learner<'a> {
             matching: matching.clone(),
             bins: DisplacementBins::new([least, most], count),
             near: neighbourhoods(device, preprocessing)?,
+            wide: Neighbourhoods::new(device, preprocessor.probe(), REACH_UM, MOST_REACHED)?,
             basis: basis(device, preprocessing)?,
             components: preprocessing.basis.iter().map(|&value| value as f32).collect(),
             finder: Finder::new(device, preprocessing, heights, options.polarity)?,
@@ -145,25 +150,42 @@ impl<'a> Learner<'a> {
         }
     }
 
-    /// The next templates, by their main channel, from what the `known` ones left of this many `frames`.
-    fn refine(&self, device: &Device, known: &[UnitTemplate], observed: &Observed, frames: u64) -> Result<Templates> {
-        let layout = self.layout();
-        let probe = self.preprocessor.probe();
-        let centred = |clusters: Vec<Cluster>, fewest: f32| -> Vec<Cluster> {
-            let enough = clusters.into_par_iter().filter(|cluster| cluster.count() >= fewest);
-            enough.map(|cluster| cluster.centred(self.options.polarity, &layout)).collect()
-        };
-        let residual = residual_units(known, &observed.trains, frames, probe, self.preprocessing)?;
-        let clusters = split::split(device, observed, known, &residual, &self.split_options(), &layout)?;
-        let clusters = merge::merge(centred(clusters, FEWEST_SPIKES), &self.merge_rule(), probe, &layout)?;
-        let fewest = (self.options.min_rate_hz * frames as f64 / self.preprocessing.sample_rate) as f32;
-        let clusters = centred(clusters, fewest.max(FEWEST_SPIKES));
-        let counted = clusters.par_iter().map(|cluster| (cluster.count(), cluster.template(&layout)));
-        let least_energy = self.options.min_template_norm.powi(2);
-        let mut list = busiest(counted.filter(|(_, template)| f64::from(template.energy()) >= least_energy).collect());
+    fn centred(&self, clusters: Vec<Cluster>, fewest: f32) -> Vec<Cluster> {
+        let enough = clusters.into_par_iter().filter(|cluster| cluster.count() >= fewest);
+        enough.map(|cluster| cluster.centred(self.options.polarity, &self.layout())).collect()
+    }
+
+    /// The clusters in what the `known` templates matched and left, in this many `frames`.
+    fn clusters(
+        &self,
+        device: &Device,
+        known: &[UnitTemplate],
+        observed: &Observed,
+        frames: u64,
+    ) -> Result<Vec<Cluster>> {
+        let residuals = residual_units(known, &observed.trains, frames, self.preprocessor.probe(), self.preprocessing)?;
+        split::split(device, observed, known, &residuals, &self.split_options(), &self.layout())
+    }
+
+    fn merged(&self, clusters: Vec<Cluster>, fewest: f32) -> Result<Vec<Cluster>> {
+        let clusters = self.centred(clusters, FEWEST_SPIKES);
+        Ok(self.centred(merge::merge(clusters, &self.merge_rule(), self.preprocessor.probe(), &self.layout())?, fewest))
+    }
+
+    /// The templates of the clusters that are large enough and are not the sum of two others, by their main channel.
+    fn templates(&self, clusters: &[Cluster]) -> Result<Templates> {
+        let mut list: Vec<UnitTemplate> = clusters.par_iter().map(|cluster| cluster.template(&self.layout())).collect();
+        list.retain(|template| f64::from(template.energy()) >= self.options.min_template_norm.powi(2));
+        let mut composite = composite_units(&list, self.preprocessor.probe(), self.preprocessing)?.into_iter();
+        list.retain(|_| composite.next() == Some(false));
+        list.sort_by_key(UnitTemplate::main_channel);
         list.iter_mut().zip(0..).for_each(|(template, unit)| template.unit = Some(unit));
         Ok(Templates::new(self.bins, list))
     }
+}
+
+fn frames_in(stream: &Stream, chunks: &[u64]) -> u64 {
+    chunks.iter().map(|&chunk| stream.chunks().frames(chunk)).map(|own| own.end - own.start).sum()
 }
 
 /// Learns the templates of a recording's units. Each is a unit of its own until [`curate`](crate::curate) joins some.
@@ -178,36 +200,40 @@ pub fn learn(
 ) -> Result<Outcome<Templates>> {
     options.check()?;
     let learner = Learner::new(stream.device(), preprocessing, motion, matching, options)?;
-    let sample = options.sample(stream);
-    let frames = sample.iter().map(|&chunk| stream.chunks().frames(chunk)).map(|own| own.end - own.start).sum();
+    let mut sample = options.sample(stream);
+    let sampled_s = frames_in(stream, &sample) as f64 / preprocessing.sample_rate;
+    let fewest = ((options.min_rate_hz * sampled_s) as f32).max(FEWEST_SPIKES);
     let mut templates = Templates::new(learner.bins, Vec::new());
+    let mut warnings = Vec::new();
     for round in 0..=options.fit_rounds {
         stream.begin(if round == 0 { "detection" } else { "refining" })?;
         let observed = observe::observe(stream, &learner, &templates, &sample, round < options.fit_rounds)?;
+        warnings.extend((round == 0 && observed.repeats_itself()).then_some(Warning::Repeats));
         stream.begin("clustering")?;
-        templates = learner.refine(stream.device(), &templates.list, &observed, frames)?;
-        if templates.list.is_empty() {
+        let clusters = learner.clusters(stream.device(), &templates.list, &observed, frames_in(stream, &sample))?;
+        drop(observed);
+        let mut clusters = learner.merged(clusters, fewest)?;
+        templates = learner.templates(&clusters)?;
+
+        // As late as leaves one round to explore what it finds.
+        if round == options.fit_rounds.saturating_sub(2) && (sample.len() as u64) < stream.chunks().count() {
+            stream.begin("survey")?;
+            let rest: Vec<u64> =
+                (0..stream.chunks().count()).filter(|chunk| sample.binary_search(chunk).is_err()).collect();
+            let most = 2 * sample.len();
+            for rare in survey::survey(stream, &learner, &templates, &rest, fewest)? {
+                if sample.len() < most {
+                    sample.extend(rare.chunks);
+                    clusters.push(rare.cluster);
+                }
+            }
+            sample.sort_unstable();
+            sample.dedup();
+            templates = learner.templates(&learner.merged(clusters, fewest)?)?;
+        }
+        if templates.list.is_empty() && round >= options.fit_rounds.saturating_sub(2) {
             break;
         }
     }
-    // The last round may take a full channel a little under the limit.
-    let mut by_channel = templates.list.chunk_by(|a, b| a.main_channel() == b.main_channel());
-    let crowded = by_channel.find(|own| own.len() >= MOST_ON_A_CHANNEL * 3 / 4).map(|own| Warning::TooManyKinds {
-        channel: preprocessing.channels[own[0].main_channel()].column,
-        kinds: own.len(),
-        most: MOST_ON_A_CHANNEL,
-    });
-    Ok(Outcome { value: templates, warnings: Vec::from_iter(crowded) })
-}
-
-/// Of templates with their counts of spikes, the [`MOST_ON_A_CHANNEL`] with most on each channel, in the channels' order.
-fn busiest(mut counted: Vec<(f32, UnitTemplate)>) -> Vec<UnitTemplate> {
-    counted.sort_by_key(|(_, template)| template.main_channel());
-    for own in counted.chunk_by_mut(|(_, a), (_, b)| a.main_channel() == b.main_channel()) {
-        if own.len() > MOST_ON_A_CHANNEL {
-            own.sort_by(|(a, _), (b, _)| b.total_cmp(a));
-            own[MOST_ON_A_CHANNEL..].iter_mut().for_each(|(count, _)| *count = 0.0);
-        }
-    }
-    counted.into_iter().filter_map(|(count, template)| (count > 0.0).then_some(template)).collect()
+    Ok(Outcome { value: templates, warnings })
 }

@@ -1,5 +1,7 @@
 //! One pass over the sample: what the known templates match, and what is left.
 
+use rayon::prelude::*;
+use spikecube_analysis::curate::Residual;
 use spikecube_base::add_scaled;
 use spikecube_core::Buffer;
 use spikecube_model::{Templates, UnitTemplate};
@@ -8,15 +10,26 @@ use spikecube_synapse::{Spikes, average::WaveformSums, matching::Match};
 use super::{
     Learner,
     cluster::{Cluster, Mean},
+    far::{self, Far},
     layout::Layout,
 };
-use crate::{Result, matcher::Subtractor, stream::Chunk};
+use crate::{
+    Result,
+    matcher::Subtractor,
+    stream::{Chunk, Stream},
+};
 
 /// The spikes of one template or channel that are kept for splitting. More add time and little else.
 const MOST_SPIKES: usize = 3000;
+/// Spikes whose features differ by less than this each are copies: noise alone would part them by 1.
+const COPY: f32 = 0.01;
+
+/// Calm chunks are enough to start from if they are one in this many.
+const CALM_ONE_IN: usize = 25;
 
 #[derive(Clone, Copy)]
 pub(super) struct Spike {
+    pub frame: u64,
     pub bin: usize,
     /// 0 for a spike that no template matched.
     pub amplitude: f32,
@@ -28,15 +41,46 @@ pub(super) struct Group {
     pub spikes: Vec<Spike>,
     /// `[spike, component, neighbour]`, of the residual.
     pub features: Vec<f32>,
+    /// The copies that were removed.
+    pub copies: usize,
 }
 
 impl Group {
-    fn add(&mut self, spike: Spike, features: &[f32]) {
+    pub fn add(&mut self, spike: Spike, features: &[f32]) {
         if self.spikes.len() < MOST_SPIKES {
             self.spikes.push(spike);
             self.features.extend_from_slice(features);
         }
     }
+
+    /// Keeps one of each set of copies. In a recording that repeats itself every spike would be a cluster of its own, and
+    /// matching them all would not end.
+    pub fn remove_copies(&mut self, dimensions: usize) {
+        let features = |spike: usize| &self.features[spike * dimensions..][..dimensions];
+        let mut order: Vec<usize> = (0..self.spikes.len()).collect();
+        order.sort_by(|&a, &b| features(a)[0].total_cmp(&features(b)[0]));
+        let mut is_copy = vec![false; order.len()];
+        for (at, &spike) in order.iter().enumerate() {
+            let mut near =
+                order[..at].iter().rev().take_while(|&&other| features(spike)[0] - features(other)[0] < COPY);
+            is_copy[spike] =
+                near.any(|&other| features(spike).iter().zip(features(other)).all(|(a, b)| (a - b).abs() < COPY));
+        }
+        if is_copy.contains(&true) {
+            let mut kept = Self { copies: is_copy.iter().filter(|&&is_copy| is_copy).count(), ..Self::default() };
+            (0..order.len())
+                .filter(|&spike| !is_copy[spike])
+                .for_each(|spike| kept.add(self.spikes[spike], features(spike)));
+            *self = kept;
+        }
+    }
+}
+
+/// The chunks by their places' reversed bits. The first spikes of a group, which are those kept, are then spread over all.
+pub(super) fn spread_out(chunks: &[u64]) -> Vec<u64> {
+    let mut order: Vec<usize> = (0..chunks.len()).collect();
+    order.sort_by_key(|at| at.reverse_bits());
+    order.into_iter().map(|at| chunks[at]).collect()
 }
 
 pub(super) struct Observed {
@@ -48,6 +92,8 @@ pub(super) struct Observed {
     counts: Vec<u64>,
     amplitudes: Vec<f32>,
     residuals: Vec<f32>,
+    /// The mean residual of each large template, on all the channels that its neuron could reach.
+    far: Vec<Option<Far>>,
 }
 
 impl Observed {
@@ -59,7 +105,38 @@ impl Observed {
             add_scaled(&mut sum, &layout.on_neighbourhood(&template.channels, subtracted), self.amplitudes[slot]);
             Mean::of_sum(self.counts[slot] as f32, sum)
         };
-        Cluster { channel: template.channels[0], bins: template.displaced.iter().enumerate().map(mean).collect() }
+        let bins = template.displaced.iter().enumerate().map(mean).collect();
+        Cluster { channel: template.channels[0], bins, far: Far::default() }
+    }
+
+    /// The mean of a template's spikes beyond its neighbourhood, with what its `residuals` took of that.
+    pub fn far(
+        &self,
+        index: usize,
+        templates: &[UnitTemplate],
+        residuals: &[Option<Residual>],
+        layout: &Layout,
+    ) -> Far {
+        let template = &templates[index];
+        let count = self.trains[index].len() as f32;
+        let Some(mut far) = self.far[index].clone().filter(|_| count > 0.0) else { return Far::default() };
+        let amplitude = |index: usize| {
+            self.amplitudes[index * layout.bins..][..layout.bins].iter().sum::<f32>() / self.trains[index].len() as f32
+        };
+        far.add(&template.channels, &template.mean, 0, amplitude(index));
+        for (part, residual) in residuals.iter().enumerate() {
+            if let Some(residual) = residual.filter(|residual| residual.leader == index) {
+                let scale = amplitude(part) * residual.locked as f32 / count;
+                far.add(&templates[part].channels, &templates[part].mean, -residual.lag as isize, scale);
+            }
+        }
+        far.outside(template.channels[0], layout).significant(count, layout)
+    }
+
+    /// Whether most of the new spikes were copies of others.
+    pub fn repeats_itself(&self) -> bool {
+        let copies: usize = self.found.iter().map(|group| group.copies).sum();
+        copies > 2 * self.found.iter().map(|group| group.spikes.len()).sum::<usize>()
     }
 }
 
@@ -69,6 +146,8 @@ struct Seen {
     residual: Buffer<f32, 2>,
     /// The displacement bin of each channel.
     bins: Vec<usize>,
+    /// Whether the whitening was changed around each channel.
+    is_mixed: Vec<bool>,
     matches: Vec<Match>,
     /// The sample and channel of each new spike.
     new: Vec<(u32, u32)>,
@@ -80,23 +159,72 @@ impl Learner<'_> {
     fn look(&self, chunk: &Chunk, subtractor: &Subtractor, templates: &Templates, exploring: bool) -> Result<Seen> {
         let mut whitened = self.preprocessor.whiten(chunk)?;
         let bins = whitened.displacement_um.iter().map(|&um| templates.bins.of(um)).collect();
+        let is_mixed = (0..self.near.channels()).map(|channel| whitened.is_mixed(self.near.of(channel))).collect();
         let matches = subtractor.subtract(&mut whitened, &chunk.own)?.spikes;
-        let residual = whitened.traces;
+        let residual = &whitened.traces;
         let mut new = Vec::new();
         let mut features = Vec::new();
         if exploring {
-            let response = self.filter.as_ref().map(|filter| filter.apply(&residual)).transpose()?;
-            new = self.finder.find(response.as_ref().unwrap_or(&residual), &self.near, chunk.own.clone())?;
+            let response = self.filter.as_ref().map(|filter| filter.apply(residual)).transpose()?;
+            new = self.finder.find(response.as_ref().unwrap_or(residual), &self.near, chunk.own.clone())?;
+            new.retain(|&(sample, channel)| whitened.variance(channel as usize, sample as usize) == 1.0);
             let known = matches.iter().map(|spike| (spike.sample, templates.list[spike.template as usize].channels[0]));
             let spikes = Spikes::from_pairs(residual.device(), known.chain(new.iter().copied()))?;
-            features = self.basis.transform(&residual, &spikes, &self.near)?.to_vec()?;
+            features = self.basis.transform(residual, &spikes, &self.near)?.to_vec()?;
         }
-        Ok(Seen { chunk: chunk.clone(), residual, bins, matches, new, features })
+        Ok(Seen { chunk: chunk.clone(), residual: whitened.traces, bins, is_mixed, matches, new, features })
+    }
+}
+
+/// The sums of the residuals of the large templates, on their wide neighbourhoods.
+struct WideSums {
+    /// The indices of those templates, ascending.
+    large: Vec<usize>,
+    sums: WaveformSums<f32>,
+}
+
+impl WideSums {
+    fn new(stream: &Stream, learner: &Learner, templates: &[UnitTemplate]) -> Result<Self> {
+        let reaches_further = |channel: usize| learner.wide.of(channel).len() > learner.near.of(channel).len();
+        let is_large = |template: &UnitTemplate| {
+            template.energy() >= far::LEAST_ENERGY && reaches_further(template.main_channel())
+        };
+        let large: Vec<usize> = (0..templates.len()).filter(|&index| is_large(&templates[index])).collect();
+        let channels: Vec<u32> = large.iter().map(|&index| templates[index].channels[0]).collect();
+        Ok(Self { sums: WaveformSums::new(stream.device(), &learner.wide, learner.basis.window(), &channels)?, large })
+    }
+
+    fn add(&mut self, seen: &Seen) -> Result<()> {
+        let window =
+            |spike: &Match| Some((spike.sample, self.large.binary_search(&(spike.template as usize)).ok()? as u32));
+        let windows: Vec<_> = seen.matches.iter().filter_map(window).collect();
+        if !windows.is_empty() {
+            self.sums.add(&seen.residual, &windows)?;
+        }
+        Ok(())
+    }
+
+    fn means(&self, learner: &Learner, templates: &[UnitTemplate]) -> Result<Vec<Option<Far>>> {
+        let len = learner.preprocessing.samples();
+        let sums = self.sums.sums().to_vec()?;
+        let mut means = vec![None; templates.len()];
+        for ((&index, sum), &count) in
+            self.large.iter().zip(sums.chunks(learner.wide.width() * len)).zip(self.sums.counts())
+        {
+            let channels = learner.wide.of(templates[index].main_channel());
+            means[index].insert(Far::default()).add(
+                channels,
+                &sum[..channels.len() * len],
+                0,
+                1.0 / count.max(1) as f32,
+            );
+        }
+        Ok(means)
     }
 }
 
 pub(super) fn observe(
-    stream: &crate::stream::Stream,
+    stream: &Stream,
     learner: &Learner,
     templates: &Templates,
     sample: &[u64],
@@ -106,36 +234,50 @@ pub(super) fn observe(
     let subtractor = Subtractor::new(stream.device(), learner.preprocessing, templates, &learner.matching)?;
     let slots: Vec<u32> = templates.list.iter().flat_map(|template| vec![template.channels[0]; layout.bins]).collect();
     let mut sums = WaveformSums::<f32>::new(stream.device(), layout.near, learner.basis.window(), &slots)?;
+    let mut wide = WideSums::new(stream, learner, &templates.list)?;
     let mut matched = vec![Group::default(); templates.list.len()];
     let mut found = vec![Group::default(); layout.near.channels()];
+    let mut found_mixed = found.clone();
+    let mut calm_chunks = vec![0; found.len()];
     let mut trains = vec![Vec::new(); templates.list.len()];
     let mut amplitudes = vec![0.0; slots.len()];
-    // By reversed bits, the first spikes of a group, which are those kept, are spread over the whole sample.
-    let mut order: Vec<usize> = (0..sample.len()).collect();
-    order.sort_by_key(|at| at.reverse_bits());
-    let order: Vec<u64> = order.into_iter().map(|at| sample[at]).collect();
 
     let take = |seen: Seen| {
         let mut features = seen.features.chunks(layout.dimensions());
         let mut windows = Vec::with_capacity(seen.matches.len());
         for spike in &seen.matches {
             let template = spike.template as usize;
+            let frame = seen.chunk.frame(spike.sample as usize);
             let bin = seen.bins[templates.list[template].main_channel()];
             let slot = template * layout.bins + bin;
             windows.push((spike.sample, slot as u32));
             amplitudes[slot] += spike.amplitude;
-            trains[template].push(seen.chunk.frame(spike.sample as usize));
+            trains[template].push(frame);
             if let Some(features) = features.next() {
-                matched[template].add(Spike { bin, amplitude: spike.amplitude }, features);
+                matched[template].add(Spike { frame, bin, amplitude: spike.amplitude }, features);
             }
         }
-        for (&(_, channel), features) in seen.new.iter().zip(features) {
-            found[channel as usize].add(Spike { bin: seen.bins[channel as usize], amplitude: 0.0 }, features);
+        for (&(sample, channel), features) in seen.new.iter().zip(features) {
+            let spike =
+                Spike { frame: seen.chunk.frame(sample as usize), bin: seen.bins[channel as usize], amplitude: 0.0 };
+            let is_apart = templates.list.is_empty() && seen.is_mixed[channel as usize];
+            let groups = if is_apart { &mut found_mixed } else { &mut found };
+            groups[channel as usize].add(spike, features);
         }
-        Ok(sums.add(&seen.residual, &windows)?)
+        calm_chunks.iter_mut().zip(&seen.is_mixed).for_each(|(calm, &is_mixed)| *calm += usize::from(!is_mixed));
+        sums.add(&seen.residual, &windows)?;
+        wide.add(&seen)
     };
-    stream.run(&order, |chunk| learner.look(chunk, &subtractor, templates, exploring), take)?;
+    stream.run(&spread_out(sample), |chunk| learner.look(chunk, &subtractor, templates, exploring), take)?;
+    // A mixed chunk shows a neuron in another shape, which would become a second template that is as good there. So the first
+    // templates come from calm chunks, where there are enough; a neuron that fires only in the others is found next round.
+    for ((found, mixed), calm) in found.iter_mut().zip(found_mixed).zip(calm_chunks) {
+        if calm * CALM_ONE_IN < sample.len() && mixed.spikes.len() > found.spikes.len() {
+            *found = mixed;
+        }
+    }
     trains.iter_mut().for_each(|train| train.sort_unstable());
+    matched.par_iter_mut().chain(&mut found).for_each(|group| group.remove_copies(layout.dimensions()));
     Ok(Observed {
         matched,
         found,
@@ -143,5 +285,6 @@ pub(super) fn observe(
         counts: sums.counts().to_vec(),
         amplitudes,
         residuals: sums.sums().to_vec()?,
+        far: wide.means(learner, &templates.list)?,
     })
 }

@@ -1,6 +1,7 @@
 //! From groups of spikes to clusters.
 
 use rayon::prelude::*;
+use spikecube_analysis::curate::Residual;
 use spikecube_base::{add_scaled, dot, median};
 use spikecube_core::Device;
 use spikecube_model::UnitTemplate;
@@ -8,6 +9,7 @@ use spikecube_synapse::split::{SplitOptions, split_groups};
 
 use super::{
     cluster::{Cluster, Mean},
+    far::Far,
     layout::Layout,
     observe::{Group, Observed},
 };
@@ -15,15 +17,26 @@ use crate::Result;
 
 /// A spike that leaves this multiple of its cluster's median energy is a transient, and would swamp the mean.
 const OUTLIER: f64 = 16.0;
+/// One neuron's spikes lie within the noise and this share of their energy from their mean. Collisions do not.
+const MOST_SCATTER: f64 = 0.1;
 
 /// A group, with what was subtracted from its spikes.
-struct Candidate<'a> {
-    group: &'a Group,
+pub(super) struct Candidate<'a> {
+    pub group: &'a Group,
     channel: u32,
     template: Option<(usize, &'a UnitTemplate)>,
 }
 
-impl Candidate<'_> {
+impl<'a> Candidate<'a> {
+    /// Spikes that nothing was subtracted from.
+    pub fn new(group: &'a Group, channel: u32) -> Self {
+        Self { group, channel, template: None }
+    }
+
+    fn residual(&self, spike: u32, layout: &Layout) -> &[f32] {
+        &self.group.features[spike as usize * layout.dimensions()..][..layout.dimensions()]
+    }
+
     /// A matched spike is its residual on top of the template's mean, not of its bin's: so drift does not split it.
     fn points(&self, layout: &Layout) -> Vec<f32> {
         let mut points = self.group.features.clone();
@@ -36,19 +49,30 @@ impl Candidate<'_> {
         points
     }
 
+    /// Whether some of the spikes are as alike as one neuron's.
+    pub fn is_compact(&self, part: &[u32], layout: &Layout) -> bool {
+        let mut mean = vec![0.0; layout.dimensions()];
+        part.iter().for_each(|&spike| add_scaled(&mut mean, self.residual(spike, layout), 1.0 / part.len() as f32));
+        let scatter = |&spike: &u32| {
+            self.residual(spike, layout).iter().zip(&mean).map(|(own, mean)| (own - mean).powi(2)).sum::<f32>()
+        };
+        let noise = layout.near.of(self.channel as usize).len() * layout.components();
+        median(part.iter().map(scatter))
+            .is_some_and(|scatter| scatter < noise as f64 + MOST_SCATTER * f64::from(dot(&mean, &mean)))
+    }
+
     /// The cluster of some of the spikes: what was subtracted of each, and what the basis holds of its residual.
-    fn cluster(&self, part: &[u32], layout: &Layout) -> Cluster {
+    pub fn cluster(&self, part: &[u32], layout: &Layout) -> Cluster {
         #[derive(Clone)]
         struct Sums {
             count: f32,
             amplitude: f32,
             features: Vec<f32>,
         }
-        let dimensions = layout.dimensions();
-        let residual = |spike: u32| &self.group.features[spike as usize * dimensions..][..dimensions];
+        let residual = |spike: u32| self.residual(spike, layout);
         let energies: Vec<f64> = part.iter().map(|&spike| dot(residual(spike), residual(spike)).into()).collect();
         let most = OUTLIER * median(energies.iter().copied()).unwrap_or(0.0);
-        let mut bins = vec![Sums { count: 0.0, amplitude: 0.0, features: vec![0.0; dimensions] }; layout.bins];
+        let mut bins = vec![Sums { count: 0.0, amplitude: 0.0, features: vec![0.0; layout.dimensions()] }; layout.bins];
         for (&member, _) in part.iter().zip(energies).filter(|&(_, energy)| energy <= most) {
             let spike = self.group.spikes[member as usize];
             let sums = &mut bins[spike.bin];
@@ -62,40 +86,54 @@ impl Candidate<'_> {
             }
             let mut sum = layout.waveform(&sums.features);
             if let Some((_, template)) = self.template {
-                add_scaled(
-                    &mut sum,
-                    &layout.on_neighbourhood(&template.channels, &template.displaced[bin]),
-                    sums.amplitude,
-                );
+                let subtracted = layout.on_neighbourhood(&template.channels, &template.displaced[bin]);
+                add_scaled(&mut sum, &subtracted, sums.amplitude);
             }
             Mean::of_sum(sums.count, sum)
         };
-        Cluster { channel: self.channel, bins: bins.into_iter().enumerate().map(mean).collect() }
+        Cluster { channel: self.channel, bins: bins.into_iter().enumerate().map(mean).collect(), far: Far::default() }
     }
 }
 
-/// Splits the spikes of each template that is not `dropped`, and the new ones on each channel.
+/// The parts that each candidate's spikes fall into.
+pub(super) fn parts(
+    device: &Device,
+    candidates: &[Candidate],
+    options: &SplitOptions,
+    layout: &Layout,
+) -> Result<Vec<Vec<Vec<u32>>>> {
+    let points: Vec<Vec<f32>> = candidates.par_iter().map(|candidate| candidate.points(layout)).collect();
+    Ok(split_groups(device, &points, layout.dimensions(), options)?)
+}
+
+/// Splits the spikes of each template that is not one of the `residuals`, and the new ones on each channel.
 pub(super) fn split(
     device: &Device,
     observed: &Observed,
     templates: &[UnitTemplate],
-    dropped: &[bool],
+    residuals: &[Option<Residual>],
     options: &SplitOptions,
     layout: &Layout,
 ) -> Result<Vec<Cluster>> {
-    let kept = templates.iter().enumerate().filter(|&(index, _)| !dropped[index]);
+    let kept = templates.iter().enumerate().filter(|&(index, _)| residuals[index].is_none());
     let known = kept.map(|(index, template)| Candidate {
         group: &observed.matched[index],
         channel: template.channels[0],
         template: Some((index, template)),
     });
-    let new = observed.found.iter().zip(0..).map(|(group, channel)| Candidate { group, channel, template: None });
+    let new = observed.found.iter().zip(0..).map(|(group, channel)| Candidate::new(group, channel));
     let candidates: Vec<Candidate> = known.chain(new).collect();
-    let points: Vec<Vec<f32>> = candidates.par_iter().map(|candidate| candidate.points(layout)).collect();
-    let parts = split_groups(device, &points, layout.dimensions(), options)?;
-    let clusters = candidates.par_iter().zip(parts).flat_map_iter(|(candidate, parts)| match candidate.template {
-        Some((index, template)) if parts.len() <= 1 => vec![observed.whole(index, template, layout)],
-        _ => parts.iter().map(|part| candidate.cluster(part, layout)).collect(),
+    let parts = parts(device, &candidates, options, layout)?;
+    let clusters = candidates.par_iter().zip(parts).flat_map_iter(|(candidate, parts)| {
+        let mut clusters = match candidate.template {
+            Some((index, template)) if parts.len() <= 1 => vec![observed.whole(index, template, layout)],
+            _ => parts.iter().map(|part| candidate.cluster(part, layout)).collect(),
+        };
+        if let Some((index, _)) = candidate.template {
+            let far = observed.far(index, templates, residuals, layout);
+            clusters.iter_mut().for_each(|cluster| cluster.far = far.clone());
+        }
+        clusters
     });
     Ok(clusters.filter(Cluster::is_finite).collect())
 }

@@ -1,12 +1,14 @@
 //! Finding the spikes of a model's templates, a chunk at a time.
 
+mod history;
 mod subtract;
 
 use std::ops::Range;
 
+pub use history::NoiseLevels;
 use spikecube_base::add_scaled;
 use spikecube_core::Device;
-use spikecube_model::{SortModel, SpikeTable, UnitTemplate, Warning};
+use spikecube_model::{Fault, SortModel, SpikeTable, UnitTemplate, Warning};
 use spikecube_synapse::{Neighbourhoods, Spikes, features::Basis};
 pub(crate) use subtract::Subtractor;
 
@@ -14,7 +16,7 @@ use crate::{
     Result,
     detect::window,
     learn::layout::Layout,
-    preprocess::Preprocessor,
+    preprocess::{Artefact, Preprocessor},
     stream::{Chunk, Stream},
 };
 
@@ -25,6 +27,8 @@ const FEATURE_CHANNELS: usize = 12;
 const LEAST_WEIGHT: f64 = 1e-6;
 /// More spikes a second than this, for each channel, are not from neurons.
 const MOST_SPIKES_HZ: f64 = 300.0;
+/// A channel is named if its noise rises by this factor for a chunk.
+const NAMED_NOISE: f32 = 1.8;
 
 /// What a stretch of a recording holds.
 #[derive(Debug, Clone, Default, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -39,6 +43,10 @@ pub struct Matched {
     pub blanked: Vec<Range<u64>>,
     /// The frame and the sorted channel of each event that is too large for any unit.
     pub transients: Vec<(u64, usize)>,
+    /// The events too wide or too large for a neuron.
+    pub artefacts: Vec<Artefact>,
+    /// The noise, in at most 512 stretches.
+    pub noise: Vec<NoiseLevels>,
 }
 
 impl Matched {
@@ -47,6 +55,8 @@ impl Matched {
         self.span = if self.span.is_empty() { next.span } else { self.span.start..next.span.end };
         self.spikes.append(next.spikes);
         self.transients.extend(next.transients);
+        self.artefacts.extend(next.artefacts);
+        next.noise.into_iter().for_each(|levels| history::extend(&mut self.noise, levels));
         for frames in next.blanked {
             match self.blanked.last_mut() {
                 Some(last) if last.end == frames.start => last.end = frames.end,
@@ -66,6 +76,18 @@ impl Matched {
                 seconds: seconds(self.blanked.iter().map(|stretch| stretch.end - stretch.start).sum()),
                 first_s: seconds(first.start),
             });
+        }
+        let first_fault = |(at, channel): (usize, &spikecube_model::SortedChannel)| {
+            self.noise.iter().find_map(|NoiseLevels { span, levels }| {
+                let level = *levels.get(at).filter(|&&level| level == 0.0 || level >= NAMED_NOISE)?;
+                let fault = if level == 0.0 { Fault::Flat } else { Fault::Louder(level.into()) };
+                Some((channel.column, fault, seconds(span.start)))
+            })
+        };
+        let faults: Vec<_> = preprocessing.channels.iter().enumerate().filter_map(first_fault).collect();
+        warnings.extend((!faults.is_empty()).then_some(Warning::IntermittentFaults { faults }));
+        if let Some(first) = self.artefacts.first() {
+            warnings.push(Warning::Artefacts { events: self.artefacts.len(), first_s: seconds(first.frame) });
         }
         if let Some(&(frame, channel)) = self.transients.first() {
             let channel = preprocessing.channels.get(channel).map_or(channel, |channel| channel.column);
@@ -166,7 +188,9 @@ impl<'a> Matcher<'a> {
             let channel = templates[event.template as usize].main_channel();
             matched.transients.push((chunk.frame(event.sample as usize), channel));
         }
-        for stretch in whitened.blanked.to_vec()? {
+        matched.artefacts = whitened.artefacts;
+        matched.noise.push(NoiseLevels { span: chunk.span(), levels: whitened.noise });
+        for stretch in whitened.blanked {
             let own = stretch.start.max(chunk.own.start)..stretch.end.min(chunk.own.end);
             matched.blanked.extend((!own.is_empty()).then(|| chunk.frame(own.start)..chunk.frame(own.end)));
         }

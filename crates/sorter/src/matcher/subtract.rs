@@ -1,13 +1,18 @@
 //! Subtracting from a chunk each template's waveform for the displacement at that time.
 
-use std::ops::Range;
+use std::{collections::BTreeMap, ops::Range};
 
 use rayon::prelude::*;
+use spikecube_base::dot;
 use spikecube_core::Device;
-use spikecube_model::{Matching, Preprocessing, Templates, UnitTemplate};
+use spikecube_model::{Matching, Preprocessing, Templates};
 use spikecube_synapse::matching::{Match, MatchOptions, Template, TemplateSet, match_templates};
 
-use crate::{Result, detect::window, preprocess::Whitened};
+use crate::{
+    Result,
+    detect::window,
+    preprocess::{Mixing, Whitened},
+};
 
 /// A match that explains this multiple of its template's energy is part of something over 5 times the template's size.
 const OVERWHELMED: f32 = 20.0;
@@ -15,6 +20,8 @@ const OVERWHELMED: f32 = 20.0;
 /// within half a window, which no neuron does.
 const STRAINED: f32 = 3.5;
 const REPEATS: usize = 2;
+/// A mixing spreads a template over more channels. Those with less energy than this are left out.
+const KEPT_ENERGY: f32 = 0.5;
 
 /// What a chunk holds of its own, by time and then template.
 #[derive(Default)]
@@ -27,8 +34,8 @@ pub(crate) struct Subtracted {
 pub(crate) struct Subtractor<'a> {
     templates: &'a Templates,
     /// `[template, bin]`.
+    each: Vec<Template>,
     set: TemplateSet,
-    energies: Vec<f32>,
     options: MatchOptions,
 }
 
@@ -38,6 +45,24 @@ fn sparse(channels: &[u32], waveform: &[f32]) -> Result<Template> {
     let is_used = |(channel, row): &(&u32, &[f32])| **channel == channels[0] || row.iter().any(|&value| value != 0.0);
     let (channels, rows): (Vec<u32>, Vec<&[f32]>) = rows.filter(is_used).unzip();
     Ok(Template::new(channels, rows.concat())?)
+}
+
+/// A template as it is in traces that were mixed.
+fn mixed(template: &Template, mixings: &[Mixing]) -> Result<Template> {
+    if !mixings.iter().any(|mixing| mixing.changes(template.channels())) {
+        return Ok(template.clone());
+    }
+    let main = template.channels()[0];
+    let samples = template.waveform().len() / template.channels().len();
+    let rows = template.channels().iter().copied().zip(template.waveform().chunks(samples).map(<[f32]>::to_vec));
+    let mut rows: BTreeMap<u32, Vec<f32>> = mixings.iter().fold(rows.collect(), |rows, mixing| mixing.mix(&rows));
+    let mut channels = vec![main];
+    let mut waveform = rows.remove(&main).unwrap_or_else(|| vec![0.0; samples]);
+    for (channel, row) in rows.into_iter().filter(|(_, row)| dot(row, row) >= KEPT_ENERGY) {
+        channels.push(channel);
+        waveform.extend(row);
+    }
+    Ok(Template::new(channels, waveform)?)
 }
 
 impl<'a> Subtractor<'a> {
@@ -58,7 +83,7 @@ impl<'a> Subtractor<'a> {
         options.rounds = matching.rounds;
         Ok(Self {
             set: TemplateSet::new(device, preprocessing.channels.len(), window(preprocessing)?, &each)?,
-            energies: templates.list.iter().map(UnitTemplate::energy).collect(),
+            each,
             templates,
             options,
         })
@@ -75,13 +100,26 @@ impl<'a> Subtractor<'a> {
             return Ok(Subtracted::default());
         }
         let bins = self.templates.bins.count;
-        let chosen =
-            (0..self.templates.list.len()).map(|template| (template * bins + self.bin(template, whitened)) as u32);
-        let subset = (bins > 1).then(|| self.set.subset(&chosen.collect::<Vec<_>>())).transpose()?;
-        let set = subset.as_ref().unwrap_or(&self.set);
+        let index = |template: usize| (template * bins + self.bin(template, whitened)) as u32;
+        let indices: Vec<u32> = (0..self.templates.list.len()).map(index).collect();
+        let mut chosen: Vec<&Template> = indices.iter().map(|&index| &self.each[index as usize]).collect();
+        let changed: Vec<Template>;
+        let own_set = if whitened.mixings.is_empty() {
+            (bins > 1).then(|| self.set.subset(&indices)).transpose()?
+        } else {
+            changed = chosen.par_iter().map(|template| mixed(template, &whitened.mixings)).collect::<Result<_>>()?;
+            chosen = changed.iter().collect();
+            Some(TemplateSet::new(whitened.traces.device(), whitened.traces.shape()[0], self.set.window(), &changed)?)
+        };
+        let set = own_set.as_ref().unwrap_or(&self.set);
         let mut matches = match_templates(&mut whitened.traces, set, &self.options)?.to_vec()?;
+        matches.retain(|spike| {
+            let channel = self.templates.list[spike.template as usize].main_channel();
+            let variance = whitened.variance(channel, spike.sample as usize);
+            variance == 1.0 || spike.gain > self.options.min_gain * variance
+        });
         matches.sort_by_key(|spike| spike.sample);
-        let mut subtracted = self.without_transients(matches);
+        let mut subtracted = self.without_transients(matches, &chosen);
         for list in [&mut subtracted.spikes, &mut subtracted.transients] {
             list.retain(|spike| own.contains(&(spike.sample as usize)));
         }
@@ -90,10 +128,11 @@ impl<'a> Subtractor<'a> {
 
     /// Templates pile up on a transient and leave most of it, which would swamp their means. So a match that is
     /// overwhelmed, or strained amid a pile, is dropped with every lesser one that overlaps it. `matches` are in time order.
-    fn without_transients(&self, matches: Vec<Match>) -> Subtracted {
+    fn without_transients(&self, matches: Vec<Match>, templates: &[&Template]) -> Subtracted {
         let reach = self.set.window().samples() as u32;
         let channels = |spike: &Match| &self.templates.list[spike.template as usize].channels;
-        let overwhelmed = |spike: &Match| spike.gain > OVERWHELMED * self.energies[spike.template as usize];
+        let energy = |spike: &Match| templates[spike.template as usize].energy();
+        let overwhelmed = |spike: &Match| spike.gain > OVERWHELMED * energy(spike);
         let strained = |spike: &Match| spike.amplitude > 1.0 + STRAINED * self.options.amplitude_spread;
         let mut kept = vec![true; matches.len()];
         let mut transients = Vec::new();

@@ -77,7 +77,7 @@ struct Finished<'a> {
 fn checkpoint_key(stream: &Stream, origin: &Origin, options: &Options) -> Option<String> {
     // The host's name counts its threads, which change no result.
     let device = Some(stream.device()).filter(|device| !device.is_host());
-    let inputs = (env!("CARGO_PKG_VERSION"), device, &options.settings, stream.range(), stream.info());
+    let inputs = (env!("CARGO_PKG_VERSION"), device, &options.settings, &options.events, stream.range(), stream.info());
     Some(format!("{}\n{inputs:?}", origin.fingerprint.as_ref()?))
 }
 
@@ -98,7 +98,7 @@ pub fn sort_to_folder(
     let folder = OutputFolder::claim(&output.folder, output.overwrite)?;
     let saved = Checkpoints::open(folder.work_dir(), checkpoint_key(&stream, origin, options).as_deref())?;
     let mut warnings: Vec<Warning> = origin.warnings.iter().cloned().map(Warning::File).collect();
-    let mut model = fit_stream(&stream, &options.settings, &saved)?.report_to(&mut warnings);
+    let mut model = fit_stream(&stream, options, &saved)?.report_to(&mut warnings);
 
     let matcher = Matcher::new(device, &model)?;
     let features = FeatureFile::new(folder.work_dir().join("features.f32"), &matcher, &model);

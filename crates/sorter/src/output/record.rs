@@ -1,12 +1,13 @@
 //! What `spikecube.json` says of a sort.
 
+use spikecube_base::median;
 use spikecube_model::{
     Motion, Warning,
-    record::{BadChannel, Record, ShankMotion, StageTime},
+    record::{Artefact, BadChannel, Noise, Record, ShankMotion, StageTime},
 };
 
 use super::Finished;
-use crate::Settings;
+use crate::{Settings, stream::middle_s};
 
 /// Two decimals, which keep the file small.
 fn rounded(value: f64) -> f64 {
@@ -21,6 +22,51 @@ fn shank_motion((&shank, motion): (&u32, &Motion)) -> ShankMotion {
     stored.depths_um = motion.depths_um().to_vec();
     stored.displacement_um = rows.map(|row| row.iter().copied().map(rounded).collect()).collect();
     stored
+}
+
+fn noise(finished: &Finished) -> Noise {
+    let preprocessing = &finished.model.preprocessing;
+    let mut noise = Noise::default();
+    noise.channels = preprocessing.channels.iter().map(|channel| channel.index).collect();
+    for stretch in &finished.matched.noise {
+        noise.times_s.push(middle_s(&stretch.span, preprocessing.sample_rate));
+        noise.level.push(stretch.levels.iter().map(|&level| rounded(level.into()) as f32).collect());
+    }
+    noise
+}
+
+/// The stimuli that were subtracted, the events that were found, by their largest channel, and the units that are artefacts.
+fn artefacts(finished: &Finished) -> Vec<Artefact> {
+    let preprocessing = &finished.model.preprocessing;
+    let largest = |waveform: &[f32]| waveform.iter().map(|value| f64::from(value.abs())).fold(0.0, f64::max);
+    let mut classes = Vec::new();
+    let mut add = |kind: &str, channel: usize, peak: f64, samples: Vec<u64>| {
+        let mut class = Artefact::default();
+        class.kind = kind.into();
+        class.channel = channel;
+        class.peak = rounded(peak);
+        class.samples = samples;
+        classes.push(class);
+    };
+    for stimulus in &preprocessing.stimuli {
+        let peak = largest(&stimulus.waveform) * preprocessing.unit_uv;
+        add("at the given events", preprocessing.channels[stimulus.channel].index, peak, stimulus.frames.clone());
+    }
+    let mut events = finished.matched.artefacts.clone();
+    events.sort_by_key(|event| event.channel);
+    for own in events.chunk_by(|a, b| a.channel == b.channel) {
+        let peak = median(own.iter().map(|event| event.peak)).unwrap_or(0.0) * preprocessing.unit_uv;
+        let frames = own.iter().map(|event| event.frame).collect();
+        add("too wide or too large for a neuron", preprocessing.channels[own[0].channel].index, peak, frames);
+    }
+    let sorting = &finished.curated.sorting;
+    for (unit, id) in finished.curated.units.iter().zip(0..) {
+        if let Some(kind) = unit.artefact {
+            let own = sorting.times().iter().zip(sorting.units()).filter(|(_, own)| **own == id);
+            add(kind, unit.channel, largest(&unit.waveform), own.map(|(&time, _)| time).collect());
+        }
+    }
+    classes
 }
 
 pub(super) fn of(finished: &Finished, settings: &Settings, warnings: &[Warning]) -> Record {
@@ -50,5 +96,7 @@ pub(super) fn of(finished: &Finished, settings: &Settings, warnings: &[Warning])
     }
     record.blanked = matched.blanked.iter().map(|stretch| [stretch.start, stretch.end]).collect();
     record.motion = model.motion.shanks.iter().map(shank_motion).collect();
+    record.noise = Some(noise(finished));
+    record.artefacts = artefacts(finished);
     record
 }

@@ -2,8 +2,11 @@
 
 use std::ops::Range;
 
+use rand::{RngCore, SeedableRng};
+use rand_pcg::Pcg64Mcg;
+
 /// Lengths and margins are multiples of this, so that the operations' blocks fall on the same samples in every chunk.
-const GRAIN: usize = 16;
+pub(crate) const GRAIN: usize = 16;
 
 /// A division of some frames. Every chunk's buffer has the same size: an unbroken stretch is mirrored at its ends.
 #[derive(Debug, Clone)]
@@ -93,10 +96,12 @@ impl Chunks {
         (0..self.count()).collect()
     }
 
-    /// At most `most` chunks, spread evenly, in order.
+    /// At most `most` chunks, in order: one from each of as many equal parts, drawn from a fixed seed. An even spacing could
+    /// keep step with an experiment's trials, and miss them all.
     pub fn sample(&self, most: u64) -> Vec<u64> {
-        let count = u128::from(self.count());
-        let taken = u128::from(most.clamp(1, self.count()));
-        (0..taken).map(|at| ((2 * at + 1) * count / (2 * taken)) as u64).collect()
+        let taken = most.clamp(1, self.count());
+        let edge = |part: u64| (u128::from(part) * u128::from(self.count()) / u128::from(taken)) as u64;
+        let mut random = Pcg64Mcg::seed_from_u64(0);
+        (0..taken).map(|part| edge(part) + random.next_u64() % (edge(part + 1) - edge(part))).collect()
     }
 }

@@ -27,6 +27,7 @@ use std::{ops::Range, rc::Rc, sync::mpsc, thread};
 
 pub use budget::MemoryPlan;
 pub use chunks::Chunks;
+pub(crate) use chunks::GRAIN;
 use progress::Progress;
 pub use progress::{Observer, Usage};
 pub(crate) use reader::middle_s;

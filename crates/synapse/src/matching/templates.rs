@@ -22,6 +22,7 @@ pub(super) const PAD: usize = 2;
 pub struct Template {
     channels: Vec<u32>,
     waveform: Vec<f32>,
+    energy: f32,
     /// `[channel, RANK]`, orthonormal or zero columns.
     spatial: Vec<f32>,
     /// `[RANK, sample]`.
@@ -52,7 +53,7 @@ impl Template {
                 course.iter_mut().zip(row(at)).for_each(|(sum, value)| *sum += weight as f32 * value);
             }
         }
-        Ok(Self { channels, waveform, spatial, temporal })
+        Ok(Self { energy: dot(&waveform, &waveform), channels, waveform, spatial, temporal })
     }
 
     /// The channels.
@@ -63,6 +64,11 @@ impl Template {
     /// `[channel, sample]`.
     pub fn waveform(&self) -> &[f32] {
         &self.waveform
+    }
+
+    /// The sum of the waveform's squares.
+    pub fn energy(&self) -> f32 {
+        self.energy
     }
 }
 

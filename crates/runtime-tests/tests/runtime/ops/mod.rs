@@ -2,6 +2,7 @@
 
 mod chunks;
 mod dense;
+mod envelope;
 mod find_peaks;
 mod fir;
 mod iir;
@@ -14,6 +15,7 @@ mod scipy_filters;
 mod spatial;
 mod stats;
 mod template;
+mod tones;
 
 use spikecube_runtime_tests::Suite;
 
@@ -31,4 +33,6 @@ pub fn register(suite: &mut Suite) {
     resample::register(suite);
     scipy_filters::register(suite);
     template::register(suite);
+    envelope::register(suite);
+    tones::register(suite);
 }

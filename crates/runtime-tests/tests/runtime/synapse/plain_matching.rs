@@ -142,7 +142,7 @@ fn offers(traces: &Rows, searched: &[Widened], spikes: &Spikes, options: &MatchO
                 }
                 Some(_) => {}
             }
-            if best.gain > options.min_gain.into() {
+            if best.gain > f64::from(options.min_gain) {
                 offers.push(best);
             }
         }
@@ -162,7 +162,7 @@ fn fit(traces: &mut Rows, waveform: &Widened, offer: &Offer, old: Option<Spike>,
     let shift = if curvature < 0.0 { (-slope / curvature).clamp(-0.5, 0.5) } else { 0.0 };
     let delayed = waveform.delayed(shift);
     let (mut amplitude, gain) = best_amplitude(delayed.score(traces, position), delayed.energy(), options);
-    if old.is_some() && gain <= options.min_gain.into() {
+    if old.is_some() && gain <= f64::from(options.min_gain) {
         amplitude = 0.0;
     }
     delayed.add_to(traces, position, -amplitude);

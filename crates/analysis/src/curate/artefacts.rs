@@ -1,0 +1,119 @@
+//! Artefacts: events with a footprint or a timing that no neuron has.
+
+use spikecube_base::{add_scaled, dot};
+
+/// Fewer channels, or a smaller extent, can lie wholly within one neuron's field.
+const FEWEST_CHANNELS: usize = 8;
+const LEAST_EXTENT_UM: f64 = 100.0;
+/// A neuron's field has fallen to a half at this distance, unless it is a giant, whose spike takes time to spread.
+const HALF_FIELD_UM: f64 = 55.0;
+/// Three quarters of the channels are within this share of the extent from its middle.
+const QUARTILE_REACH: f64 = 0.375;
+/// However large the extent, the weaker channels must have this share of the stronger ones' size.
+const LEAST_EVENNESS: f32 = 0.2;
+/// Weak and strong channels show one event if their courses have this cosine, and no more than this lag.
+const LEAST_COSINE: f32 = 0.9;
+const MOST_LAG_MS: f32 = 0.02;
+const ITERATIONS: usize = 8;
+
+/// Intervals that repeat this closely come from a clock: a pacemaker neuron's vary by a millisecond or more.
+const CLOCK_MS: f64 = 0.07;
+/// No neuron answers a stimulus this soon, and the filter rings this long before it.
+const ANSWER_MS: f64 = 0.8;
+/// Timing is judged from this many spikes, and must hold for more than this share of them.
+const FEWEST_SPIKES: usize = 20;
+const MOST_TIMED: f64 = 0.5;
+
+/// An event as one course in time, with a size on each channel.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Footprint {
+    /// The course, with a norm of 1.
+    pub course: Vec<f32>,
+    /// Each channel's multiple of it.
+    pub sizes: Vec<f32>,
+}
+
+impl Footprint {
+    /// The leading singular vectors of `[channel, sample]`, which has rows of `samples`.
+    pub fn of(waveform: &[f32], samples: usize) -> Self {
+        let rows = || waveform.chunks_exact(samples.max(1));
+        let loudest = rows().max_by(|a, b| dot(a, a).total_cmp(&dot(b, b)));
+        let mut course = loudest.map_or(vec![0.0; samples], <[f32]>::to_vec);
+        let mut sizes = Vec::new();
+        for iteration in 0..=ITERATIONS {
+            if iteration > 0 {
+                course.fill(0.0);
+                rows().zip(&sizes).for_each(|(row, &size)| add_scaled(&mut course, row, size));
+            }
+            let norm = dot(&course, &course).sqrt().max(f32::MIN_POSITIVE);
+            course.iter_mut().for_each(|value| *value /= norm);
+            sizes = rows().map(|row| dot(row, &course)).collect();
+        }
+        Self { course, sizes }
+    }
+
+    /// The channels, from the weakest to the strongest.
+    fn by_size(&self) -> Vec<usize> {
+        let mut order: Vec<usize> = (0..self.sizes.len()).collect();
+        order.sort_by(|&a, &b| self.sizes[a].abs().total_cmp(&self.sizes[b].abs()));
+        order
+    }
+
+    /// The lower quartile of the sizes over their upper decile; 0 of no channels.
+    pub fn evenness(&self) -> f32 {
+        let order = self.by_size();
+        let size = |rank: usize| order.get(rank).map_or(0.0, |&channel| self.sizes[channel].abs());
+        size(order.len() / 4) / size(order.len() * 9 / 10).max(f32::MIN_POSITIVE)
+    }
+}
+
+/// Whether a neuron's field must fall off over this many channels, which span `extent_um`.
+pub fn can_tell_by_footprint(channels: usize, extent_um: f64) -> bool {
+    channels >= FEWEST_CHANNELS && extent_um >= LEAST_EXTENT_UM
+}
+
+/// Whether `[channel, sample]`, unreferenced and unwhitened on channels that span `extent_um`, is wider than a neuron's
+/// field and reaches them all at one instant.
+pub fn is_wide_and_instant(waveform: &[f32], samples: usize, extent_um: f64, sample_rate: f64) -> bool {
+    let footprint = Footprint::of(waveform, samples);
+    let order = footprint.by_size();
+    let neurons = 1.0 / (1.0 + (QUARTILE_REACH * extent_um / HALF_FIELD_UM).powi(2));
+    if !can_tell_by_footprint(order.len(), extent_um) || footprint.evenness() < LEAST_EVENNESS.max(neurons as f32) {
+        return false;
+    }
+    let course_of = |channels: &[usize]| {
+        let mut course = vec![0.0; samples];
+        for &channel in channels {
+            add_scaled(&mut course, &waveform[channel * samples..][..samples], footprint.sizes[channel]);
+        }
+        let norm = dot(&course, &course).sqrt();
+        course.into_iter().map(|value| value / norm).collect::<Vec<f32>>()
+    };
+    let weak = course_of(&order[..order.len() / 2]);
+    let strong = course_of(&order[order.len() * 3 / 4..]);
+    // To first order, a lag adds that multiple of the slope.
+    let slope: Vec<f32> = strong.array_windows().map(|[before, _, after]| (after - before) / 2.0).collect();
+    let difference: Vec<f32> = weak.iter().zip(&strong).skip(1).map(|(weak, strong)| weak - strong).collect();
+    let lag = dot(&difference[..slope.len()], &slope) / dot(&slope, &slope);
+    dot(&weak, &strong) >= LEAST_COSINE && lag.abs() <= MOST_LAG_MS * sample_rate as f32 / 1e3
+}
+
+/// Whether most of an ascending train's intervals repeat one of the two before, as those of a pulse's edges do.
+pub fn keeps_a_clock(train: &[u64], sample_rate: f64) -> bool {
+    let tolerance = (CLOCK_MS * sample_rate / 1e3).round().max(1.0) as u64;
+    let intervals: Vec<u64> = train.array_windows().map(|[now, next]| next.saturating_sub(*now)).collect();
+    let repeats = |[first, second, own]: &&[u64; 3]| own.abs_diff(*first).min(own.abs_diff(*second)) <= tolerance;
+    train.len() >= FEWEST_SPIKES
+        && intervals.array_windows().filter(repeats).count() as f64 > MOST_TIMED * train.len() as f64
+}
+
+/// Whether most of a train lies at the ascending times of known artefacts, sooner than a neuron could answer them.
+pub fn lies_at(train: &[u64], artefacts: &[u64], sample_rate: f64) -> bool {
+    let reach = (ANSWER_MS * sample_rate / 1e3).round() as u64;
+    let is_at = |&&time: &&u64| {
+        let next = artefacts.partition_point(|&artefact| artefact.saturating_add(reach) < time);
+        artefacts.get(next).is_some_and(|&artefact| artefact <= time.saturating_add(reach))
+    };
+    train.iter().filter(is_at).count() as f64 > MOST_TIMED * train.len() as f64
+}

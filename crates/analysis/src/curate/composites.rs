@@ -1,0 +1,94 @@
+//! Composite templates: the sum of two neurons' spikes, which a cluster becomes when one drives the other.
+
+use rayon::prelude::*;
+use spikecube_base::{add_scaled, dot};
+use spikecube_model::{Preprocessing, Probe, UnitTemplate};
+
+use crate::{Result, merge::compare_waveforms};
+
+/// The larger part is centred within this time of the sum, and has at least this cosine with it.
+const FIRST_LAG_MS: f64 = 0.3;
+const LEAST_COSINE: f32 = 0.6;
+/// A neuron between two others is much like their sum at one instant. So the parts must be this far apart,
+/// or else each have nearly its full size.
+const LEAST_APART_MS: f64 = 0.15;
+const FULL_SIZE: f32 = 0.8;
+/// Each part has about its own size: a second part whose lag varies is blurred, and so smaller.
+const AMPLITUDES: std::ops::RangeInclusive<f32> = 0.5..=1.4;
+/// The second part explains all but this share of what the first leaves.
+const MOST_LEFT: f32 = 0.3;
+/// Only templates whose energy lies on much the same channels as that are tried for it.
+const LEAST_OVERLAP: f32 = 0.7;
+
+/// A template's mean on other `channels`, `lag` samples earlier.
+fn placed(template: &UnitTemplate, channels: &[u32], lag: isize, samples: usize) -> Vec<f32> {
+    let skipped = lag.max(0) as usize;
+    let blank = (-lag).max(0) as usize;
+    let mut waveform = vec![0.0; channels.len() * samples];
+    for (row, channel) in waveform.chunks_mut(samples).zip(channels) {
+        if let Some(at) = template.channels.iter().position(|own| own == channel) {
+            row[blank..samples - skipped].copy_from_slice(&template.mean[at * samples..][skipped..samples - blank]);
+        }
+    }
+    waveform
+}
+
+/// One template fitted to a waveform.
+struct Part {
+    template: usize,
+    lag: isize,
+    /// The energy that it explains.
+    gain: f32,
+}
+
+/// Which templates are two others, at different times. Fails on waveforms of different lengths.
+pub fn composite_units(templates: &[UnitTemplate], probe: &Probe, preprocessing: &Preprocessing) -> Result<Vec<bool>> {
+    let samples = preprocessing.samples();
+    let energies: Vec<f32> = templates.iter().map(UnitTemplate::energy).collect();
+    let norms = |waveform: &[f32]| waveform.chunks(samples).map(|row| dot(row, row).sqrt()).collect::<Vec<f32>>();
+    let profiles: Vec<Vec<f32>> = templates.iter().map(|template| norms(&template.mean)).collect();
+    let is_composite = |unit: usize| {
+        let channels = &templates[unit].channels;
+        let best_part = |waveform: &[f32], reach: isize, taken: usize| {
+            let profile = norms(waveform);
+            let mut best: Option<Part> = None;
+            for (other, template) in templates.iter().enumerate().filter(|&(other, _)| other != unit && other != taken)
+            {
+                let distance = probe.distance(templates[unit].main_channel(), template.main_channel());
+                if distance > preprocessing.radius_um || energies[other] >= energies[unit] {
+                    continue;
+                }
+                let overlap = compare_waveforms((channels, &profile), (&template.channels, &profiles[other]), 0..=0)?;
+                if overlap.dot < LEAST_OVERLAP * (dot(&profile, &profile) * energies[other]).sqrt() {
+                    continue;
+                }
+                let likeness =
+                    compare_waveforms((channels, waveform), (&template.channels, &template.mean), -reach..=reach)?;
+                let amplitude = (likeness.dot / energies[other]).clamp(*AMPLITUDES.start(), *AMPLITUDES.end());
+                let gain = amplitude * (2.0 * likeness.dot - amplitude * energies[other]);
+                best =
+                    best.filter(|best| best.gain >= gain).or(Some(Part { template: other, lag: likeness.lag, gain }));
+            }
+            Result::<Option<Part>>::Ok(best)
+        };
+        let whole = &templates[unit].mean;
+        let reach = (preprocessing.samples_in(FIRST_LAG_MS) as isize).min(samples as isize / 2);
+        let first = best_part(whole, reach, unit)?.filter(|part| part.gain >= LEAST_COSINE.powi(2) * energies[unit]);
+        let Some(first) = first else { return Ok(false) };
+        let a = placed(&templates[first.template], channels, first.lag, samples);
+        let mut left = whole.clone();
+        add_scaled(&mut left, &a, -dot(whole, &a) / dot(&a, &a));
+        let Some(second) = best_part(&left, samples as isize * 2 / 3, first.template)? else { return Ok(false) };
+        let b = placed(&templates[second.template], channels, second.lag, samples);
+
+        // Both amplitudes at once, by least squares.
+        let [aa, ab, bb, on_a, on_b] = [(&a, &a), (&a, &b), (&b, &b), (whole, &a), (whole, &b)].map(|(x, y)| dot(x, y));
+        let amplitudes = [bb * on_a - ab * on_b, aa * on_b - ab * on_a].map(|value| value / (aa * bb - ab * ab));
+        let unexplained = energies[unit] - amplitudes[0] * on_a - amplitudes[1] * on_b;
+        let is_apart = first.lag.abs_diff(second.lag) >= preprocessing.samples_in(LEAST_APART_MS);
+        Ok((is_apart || amplitudes.iter().all(|&amplitude| amplitude >= FULL_SIZE))
+            && amplitudes.iter().all(|amplitude| AMPLITUDES.contains(amplitude))
+            && unexplained < MOST_LEFT * dot(&left, &left))
+    };
+    (0..templates.len()).into_par_iter().map(is_composite).collect()
+}

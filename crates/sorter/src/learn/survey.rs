@@ -1,0 +1,98 @@
+//! Looking through the rest of the recording for large spikes that no template explains.
+
+use spikecube_base::dot;
+use spikecube_model::Templates;
+use spikecube_synapse::Spikes;
+
+use super::{
+    Learner,
+    cluster::Cluster,
+    observe::{Group, Spike, spread_out},
+    split::Candidate,
+};
+use crate::{
+    Result,
+    detect::Finder,
+    matcher::Subtractor,
+    stream::{Chunk, Stream},
+};
+
+/// A rare neuron must stand well clear of the noise, whose peaks are as many as its spikes over hours.
+const THRESHOLD: f64 = 6.0;
+/// A spike is unexplained if matching leaves this much energy in its features beyond the noise's, and this share of its own.
+const LEAST_LEFT: f32 = 60.0;
+const LEAST_SHARE_LEFT: f32 = 0.02;
+/// The chunks that are added to the sample for each new cluster.
+const CHUNKS_FOR_ONE: usize = 40;
+
+/// A cluster of unexplained spikes, with some chunks that hold them.
+pub(super) struct Rare {
+    pub cluster: Cluster,
+    pub chunks: Vec<u64>,
+}
+
+/// The clusters of at least `fewest` spikes in the `rest` of the chunks that the templates do not explain, the largest first.
+pub(super) fn survey(
+    stream: &Stream,
+    learner: &Learner,
+    templates: &Templates,
+    rest: &[u64],
+    fewest: f32,
+) -> Result<Vec<Rare>> {
+    let device = stream.device();
+    let layout = learner.layout();
+    let dimensions = layout.dimensions();
+    let preprocessing = learner.preprocessing;
+    let subtractor = Subtractor::new(device, preprocessing, templates, &learner.matching)?;
+    let heights = preprocessing.channels.iter().map(|channel| THRESHOLD * channel.whitened_noise);
+    let finder = Finder::new(device, preprocessing, heights, learner.options.polarity)?;
+    let work = |chunk: &Chunk| {
+        let mut whitened = learner.preprocessor.whiten(chunk)?;
+        let mut peaks = finder.find(&whitened.traces, layout.near, chunk.own.clone())?;
+        peaks.retain(|&(sample, channel)| whitened.variance(channel as usize, sample as usize) == 1.0);
+        let spikes = Spikes::from_pairs(device, peaks.iter().copied())?;
+        let whole = learner.basis.transform(&whitened.traces, &spikes, layout.near)?;
+        subtractor.subtract(&mut whitened, &chunk.own)?;
+        let left = learner.basis.transform(&whitened.traces, &spikes, layout.near)?.to_vec()?;
+        let whole = whole.to_vec()?;
+        let mut unexplained = Vec::new();
+        for ((&(sample, channel), whole), left) in
+            peaks.iter().zip(whole.chunks(dimensions)).zip(left.chunks(dimensions))
+        {
+            let noise = (layout.near.of(channel as usize).len() * layout.components()) as f32;
+            if dot(left, left) - noise > LEAST_LEFT.max(LEAST_SHARE_LEFT * dot(whole, whole)) {
+                let bin = templates.bins.of(whitened.displacement_um[channel as usize]);
+                unexplained.push((
+                    channel,
+                    Spike { frame: chunk.frame(sample as usize), bin, amplitude: 0.0 },
+                    whole.to_vec(),
+                ));
+            }
+        }
+        Ok(unexplained)
+    };
+    let mut groups = vec![Group::default(); layout.near.channels()];
+    stream.run(&spread_out(rest), work, |unexplained| {
+        unexplained.iter().for_each(|(channel, spike, features)| groups[*channel as usize].add(*spike, features));
+        Ok(())
+    })?;
+
+    groups.iter_mut().for_each(|group| group.remove_copies(dimensions));
+    let candidates: Vec<Candidate> =
+        groups.iter().zip(0..).map(|(group, channel)| Candidate::new(group, channel)).collect();
+    let mut rare = Vec::new();
+    for (candidate, parts) in
+        candidates.iter().zip(super::split::parts(device, &candidates, &learner.split_options(), &layout)?)
+    {
+        for part in parts.iter().filter(|part| part.len() as f32 >= fewest) {
+            let cluster = candidate.cluster(part, &layout);
+            if candidate.is_compact(part, &layout) {
+                let frames =
+                    part.iter().take(CHUNKS_FOR_ONE).map(|&member| candidate.group.spikes[member as usize].frame);
+                rare.push(Rare { cluster, chunks: frames.map(|frame| stream.chunks().of_frame(frame)).collect() });
+            }
+        }
+    }
+    rare.sort_by(|a, b| b.cluster.count().total_cmp(&a.cluster.count()));
+    Ok(rare)
+}
