@@ -53,7 +53,7 @@ pub struct Record {
     pub motion: Vec<ShankMotion>,
     /// The noise by time and channel. Format 1 has none.
     pub noise: Option<Noise>,
-    /// Each class of artefact that was subtracted. Format 1 has none.
+    /// Each class of artefact that was subtracted, blanked or labelled noise. Format 1 has none.
     pub artefacts: Vec<Artefact>,
 }
 
@@ -241,7 +241,7 @@ pub struct Noise {
     pub level: Vec<Vec<f32>>,
 }
 
-/// One class of artefact that was subtracted.
+/// One class of artefact.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]

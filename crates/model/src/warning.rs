@@ -39,6 +39,8 @@ pub enum Warning {
     NeighbourhoodWidened { radius_um: f64, max_channels: usize },
     /// The number of artefacts that were found, and the time of the first.
     Artefacts { events: usize, first_s: f64 },
+    /// The number of given events that are too few of their kind to learn an artefact from.
+    FewEvents { events: usize },
     /// Units that are artefacts, by their ids.
     ArtefactUnits { units: Vec<u32> },
     /// The shanks whose motion was not followed, each with the reason, of how many shanks in all.
@@ -134,6 +136,11 @@ impl fmt::Display for Warning {
                 f,
                 "there are artefacts too wide or too large for a neuron, {events} in all, first at {first_s:.3} s: they \
                  were subtracted, or else blanked"
+            ),
+            Self::FewEvents { events } => write!(
+                f,
+                "nothing was subtracted at {events} of the given events: an artefact is learnt from 3 or more within what \
+                 is sorted"
             ),
             Self::ArtefactUnits { units } => {
                 let named = listed(units.iter().map(|unit| format!("unit {unit}")), ", ");

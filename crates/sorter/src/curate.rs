@@ -3,8 +3,8 @@
 use rayon::prelude::*;
 use spikecube_analysis::{
     curate::{
-        DUPLICATE_MS, Evidence, LabelOptions, assign_units, is_wide_and_instant, keeps_a_clock, label, lies_at,
-        missed_fraction,
+        DUPLICATE_MS, Displacements, Evidence, Footprint, LabelOptions, absent_share, assign_units,
+        is_wide_and_instant, keeps_a_clock, label, lies_at, missed_fraction,
     },
     merge::without_duplicates,
     metrics::{Measures, Quality, Train},
@@ -25,6 +25,8 @@ const NO_UNIT: u32 = u32::MAX;
 const LEAST_NEIGHBOUR_ENERGY: f32 = 0.002;
 const CLOSE_NEIGHBOURS: usize = 2;
 const CLOSE_UM: f64 = 35.0;
+/// A far neuron is faint and wide too, but its weaker channels have less than this share of its stronger ones' size.
+const LEAST_EVENNESS: f32 = 0.4;
 
 stage_options! {
     /// How [`curate`] and [`measure_units`] work.
@@ -220,8 +222,10 @@ impl Judge<'_> {
         let is_confined = preprocessing.is_placed
             && close.len() >= CLOSE_NEIGHBOURS
             && close.iter().all(|&energy| energy < LEAST_NEIGHBOUR_ENERGY * energies[0]);
+        let is_wide = Footprint::of(waveform, samples).evenness() >= LEAST_EVENNESS
+            && is_wide_and_instant(waveform, samples, region.extent_um, rate);
         let marks = [
-            (is_wide_and_instant(waveform, samples, region.extent_um, rate), "a unit as wide as the probe"),
+            (is_wide, "a unit as wide as the probe"),
             (is_confined, "a unit on one electrode alone"),
             (keeps_a_clock(times, rate), "a unit that keeps a clock"),
             (lies_at(times, &self.artefacts, rate), "a unit at the times of other artefacts"),
@@ -260,7 +264,12 @@ impl Judge<'_> {
         evidence.firing_rate = quality.firing_rate;
         evidence.violations = violations.count;
         evidence.contamination = violations.ratio;
-        evidence.missed = missed_fraction(&amplitudes, energy, &self.model.matching);
+        evidence.missed = missed_fraction(&amplitudes, energy, &self.model.matching.for_rate(template.rate_hz));
+        if self.model.templates.bins.count > 1 {
+            let displacements = Displacements::new(self.model, &self.probe, &self.matched.span);
+            let channel = template.main_channel();
+            evidence.absent = absent_share(&displacements.shares(channel, &times), &displacements.time_shares(channel));
+        }
         let artefact = self.artefact(template, &waveform, &times);
         evidence.is_artefact = artefact.is_some();
         let mut limits = LabelOptions::default();

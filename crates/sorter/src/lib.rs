@@ -31,8 +31,3 @@ pub use spikecube_io::events::Event;
 pub use spikecube_model::{Label, SortModel, Warning};
 pub use stream::Observer;
 pub use validate::{Trial, Validation, validate};
-
-// TUNING
-pub(crate) fn tune(name: &str, default: f32) -> f32 {
-    std::env::var(format!("T_{name}")).ok().and_then(|text| text.parse().ok()).unwrap_or(default)
-}

@@ -27,7 +27,8 @@ pub struct Options {
     pub start_s: Option<f64>,
     /// Where to end; by default at the end.
     pub end_s: Option<f64>,
-    /// The most bytes of the device's memory to use: by default half of it. It changes no result.
+    /// The most bytes of the device's memory to use: by default half of it, 1 GiB where it does not say, and 4 GiB
+    /// on the host. It changes no result.
     pub memory_budget: Option<u64>,
     /// The stimuli whose artefacts are to be subtracted. Wide artefacts are found without them.
     pub events: Vec<Event>,
@@ -111,7 +112,7 @@ pub(crate) fn fit_stream(stream: &Stream, options: &Options, saved: &Checkpoints
     let mut warnings = stream.warnings().to_vec();
     let settings = &options.settings;
     let mut preprocessing = calibrate(stream, &settings.into())?.report_to(&mut warnings);
-    preprocessing.stimuli = learn_stimuli(stream, &preprocessing, &options.events)?;
+    preprocessing.stimuli = learn_stimuli(stream, &preprocessing, &options.events)?.report_to(&mut warnings);
     let learning = LearnOptions::from(settings);
     stream.keep(&learning.sample(stream));
     let motion = saved.resume(|| estimate_motion(stream, &preprocessing, &settings.into()))?.report_to(&mut warnings);
@@ -168,9 +169,13 @@ pub fn apply(
     let stream = Stream::new(source, device, margin(&model.preprocessing)?, &stream_options, observer)?;
     let mut warnings = stream.warnings().to_vec();
     let mut model = model.clone();
-    if model.motion.recording != Some(identity(&stream)?) {
+    let is_another = model.motion.recording != Some(identity(&stream)?);
+    if is_another || !options.events.is_empty() {
+        model.preprocessing.stimuli =
+            learn_stimuli(&stream, &model.preprocessing, &options.events)?.report_to(&mut warnings);
+    }
+    if is_another {
         stream.keep(&[]);
-        model.preprocessing.stimuli = learn_stimuli(&stream, &model.preprocessing, &options.events)?;
         let own = estimate_motion(&stream, &model.preprocessing, &settings.into())?.report_to(&mut warnings);
         model.motion = register(own, &model.motion, settings.max_motion_um)?;
     }

@@ -92,15 +92,17 @@ settings! {
     reference: Reference = Reference::Auto;
     /// Whether flat, saturated, quiet, noisy and duplicated channels are left out.
     exclude_bad_channels: bool = true;
-    /// A stretch in which most channels pass this is blanked.
+    /// An event that passes this on most of 24 channels or more is an artefact, whatever its shape; on fewer, one that passes
+    /// 4 times this evenly.
     artefact_threshold: f64 = 30.0, within 5.0..=1e9;
     /// A spike's window, ahead of its peak.
     before_ms: f64 = 1.0, within 0.1..=3.0;
     /// A spike's window, from its peak on.
     after_ms: f64 = 2.0, within 0.3..=6.0;
-    /// Templates, features and whitening reach this far from their main channel.
+    /// Features and whitening reach this far from their main channel; a large neuron's template reaches further. It is raised
+    /// to 60 where less would split spikes.
     radius_um: f64 = 150.0, within 0.0..=10_000.0;
-    /// And over at most this many channels.
+    /// And over at most this many channels, likewise raised to 12.
     max_channels: usize = 32, within 1..=256;
     /// The temporal components of the features.
     components: usize = 6, within 3..=16;
@@ -112,11 +114,12 @@ settings! {
     detection_threshold: f64 = 5.5, within 2.0..=100.0;
     /// Whether motion is estimated and corrected, where the probe allows.
     correct_motion: bool = true;
-    /// The distance between depths that move on their own. One longer than the shank makes the motion rigid.
+    /// The distance between depths that move on their own. One longer than the shank makes the motion rigid. One under
+    /// 400 counts only if it explains the spikes better.
     motion_window_um: f64 = 400.0, within 50.0..=1e9;
     /// The largest shift between two times that is looked for.
     max_motion_um: f64 = 80.0, within 2.0..=1_000.0;
-    /// Units are learnt from this much of the recording, spread evenly over it.
+    /// Units are learnt from this much of the recording, drawn from all through it. The rest is searched for rare ones.
     fit_s: f64 = 300.0, within 1.0..=36_000.0;
     /// Rounds of matching that sample and refining the units.
     fit_rounds: usize = 3, within 1..=20;
@@ -132,10 +135,10 @@ settings! {
     min_rate_hz: f64 = 0.05, within 0.0..=100.0;
     /// The least size of a template, over all its channels and samples.
     min_template_norm: f64 = 5.5, within 1.0..=1_000.0;
-    /// The least size of the part of the traces that a match explains.
+    /// The least size of the part of the traces that a match explains; somewhat less for a unit that fires often.
     match_threshold: f64 = 4.8, within 2.0..=100.0;
     /// The standard deviation expected of a unit's amplitudes, as a share of their mean.
-    amplitude_spread: f64 = 0.2, within 0.01..=10.0;
+    amplitude_spread: f64 = 0.14, within 0.01..=10.0;
     /// Rounds of fitting and subtracting in each chunk; more resolve longer chains of colliding spikes.
     match_rounds: usize = 20, within 1..=1_000;
     /// No neuron fires twice within this.
@@ -143,7 +146,7 @@ settings! {
     /// A good unit has at most this share of other neurons' spikes, judged by its refractory period.
     max_contamination: f64 = 0.2, within 0.0..=1.0;
     /// And misses at most this share of its own, judged by their sizes.
-    max_missed: f64 = 0.15, within 0.0..=1.0;
+    max_missed: f64 = 0.1, within 0.0..=1.0;
 }
 
 /// Declares the options of a stage: some of the settings, with their names, defaults and ranges.

@@ -2,8 +2,11 @@
 
 use spikecube_model::{Label, Matching};
 
-/// A unit that loses this share of its spikes under the threshold is the tail of the noise. No more can be estimated.
+/// No larger share of lost spikes can be estimated. A unit whose estimate comes this near to it is the tail of the noise.
 const MOST_MISSED: f64 = 0.5;
+const NOISE_MISSED: f64 = 0.49;
+/// A unit that drift takes away for more than this share of the time is only a part of a neuron.
+const MOST_ABSENT: f64 = 0.25;
 /// With fewer spikes, neither contamination nor loss can be judged.
 const FEWEST_SPIKES: usize = 30;
 /// One violation of the refractory period may be a mismatch, and says little.
@@ -22,13 +25,13 @@ pub struct LabelOptions {
     pub refractory_ms: f64,
     /// The largest share of other neurons' spikes. By default 0.2.
     pub max_contamination: f64,
-    /// The largest share of its own spikes that it misses. By default 0.15.
+    /// The largest share of its own spikes that it misses. By default 0.1.
     pub max_missed: f64,
 }
 
 impl Default for LabelOptions {
     fn default() -> Self {
-        Self { refractory_ms: 1.5, max_contamination: 0.2, max_missed: 0.15 }
+        Self { refractory_ms: 1.5, max_contamination: 0.2, max_missed: 0.1 }
     }
 }
 
@@ -48,6 +51,8 @@ pub struct Evidence {
     pub missed: f64,
     /// Whether it has a footprint or a timing that no neuron has.
     pub is_artefact: bool,
+    /// See [`absent_share`](super::absent_share).
+    pub absent: f64,
 }
 
 /// The verdict on a unit.
@@ -55,9 +60,13 @@ pub fn label(evidence: &Evidence, options: &LabelOptions) -> Label {
     // Above this rate the mean interval is under two refractory periods.
     let too_fast = evidence.firing_rate > 1e3 / (2.0 * options.refractory_ms);
     let contaminated = evidence.violations >= FEWEST_VIOLATIONS && evidence.contamination > options.max_contamination;
-    if evidence.is_artefact || too_fast || evidence.missed >= MOST_MISSED {
+    if evidence.is_artefact || too_fast || evidence.missed >= NOISE_MISSED {
         Label::Noise
-    } else if contaminated || evidence.missed > options.max_missed || evidence.spikes < FEWEST_SPIKES {
+    } else if contaminated
+        || evidence.missed > options.max_missed
+        || evidence.spikes < FEWEST_SPIKES
+        || evidence.absent > MOST_ABSENT
+    {
         Label::Mua
     } else {
         Label::Good

@@ -30,6 +30,8 @@ pub(super) const LEAST_COSINE_ACROSS_DRIFT: f32 = 0.6;
 const MOST_TOGETHER: f64 = 0.3;
 /// One neuron fires at rates within this factor wherever it is seen.
 const RATE_FACTOR: f64 = 2.0;
+/// A unit is absent where it has under this share of its mean rate. A change of state seldom goes that far.
+const ABSENT: f64 = 0.05;
 /// Fewer spikes cannot show at which displacements a template is seen.
 const FEWEST_SPIKES: usize = 40;
 
@@ -80,6 +82,13 @@ pub fn share_a_refractory_period(a: &[u64], b: &[u64], sample_rate: f64, refract
     let outside = density(samples(BURST_MS))?.max(density(samples(FLANK_MS))?);
     let expected = outside * (last - first + 1).max(0) as f64;
     Ok(expected >= LEAST_EXPECTED_PAIRS && pairs(first, last)? <= MOST_SEEN_SHARE * expected)
+}
+
+/// The share of the time at whose displacements a unit is all but absent. It may be out of reach there, or be another unit.
+///
+/// `spikes` and `time` have the share of its spikes, and of the recording, at every displacement.
+pub fn absent_share(spikes: &[f64], time: &[f64]) -> f64 {
+    spikes.iter().zip(time).filter(|(spikes, time)| **spikes < ABSENT * **time).map(|(_, time)| time).sum()
 }
 
 /// Whether two trains are seen at different displacements, and are one steady train together.

@@ -59,6 +59,16 @@ fn commonest(lags: &[i64], tolerance: i64) -> (i64, usize) {
     first.map_or((0, 0), |first| (lags[first + count(first) / 2], count(first)))
 }
 
+/// The commonest number of samples by which a spike of `own` follows one of `other`, within a window; and how many keep that
+/// lag as closely as the parts of one waveform do. Both trains ascend.
+pub fn commonest_lag(own: &[u64], other: &[u64], preprocessing: &Preprocessing) -> (i64, usize) {
+    commonest(&lags(own, other, preprocessing.samples() as i64), tolerance(preprocessing))
+}
+
+fn tolerance(preprocessing: &Preprocessing) -> i64 {
+    preprocessing.samples_in(LOCKED_MS).max(1) as i64
+}
+
 /// For each template, the larger one that it is a residual of, if any.
 ///
 /// Firing with a larger unit is not enough: neurons drive each other, and burst together. A residual is also a part of
@@ -80,7 +90,7 @@ pub fn residual_units(
     );
     trains.iter().try_for_each(|train| check_order(train))?;
     let gap = preprocessing.samples() as i64;
-    let tolerance = preprocessing.samples_in(LOCKED_MS).max(1) as i64;
+    let tolerance = tolerance(preprocessing);
     let norms: Vec<f32> = templates.iter().map(|template| template.energy().sqrt()).collect();
     let judge = |unit: usize| {
         let own = &trains[unit];

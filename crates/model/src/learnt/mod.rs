@@ -18,6 +18,10 @@ const RATE_TOLERANCE: f64 = 1e-3;
 /// Channels within this distance of each other are at one place.
 const POSITION_TOLERANCE_UM: f64 = 1.0;
 
+/// The threshold is that of a unit at this rate or less. A busier one's is lower, up to this multiple of the rate.
+const THRESHOLD_RATE_HZ: f64 = 0.5;
+const MOST_ODDS: f64 = 60.0;
+
 /// Fails with the cause unless a part of a model is as it must be.
 fn require(holds: bool, cause: &str) -> Result<()> {
     if holds { Ok(()) } else { Err(Error::invalid(format!("the model is not whole: {cause}"))) }
@@ -29,7 +33,8 @@ fn require(holds: bool, cause: &str) -> Result<()> {
 pub struct Matching {
     /// The length of the chunks that a file is cut into.
     pub chunk_s: f64,
-    /// The least size of the part of the traces that a match explains, in standard deviations of the noise.
+    /// The least size of the part of the traces that a match explains, in standard deviations of the noise. A unit
+    /// that fires often has [a lower one](Matching::for_rate).
     pub threshold: f64,
     /// The standard deviation expected of a unit's amplitudes, as a share of their mean.
     pub amplitude_spread: f64,
@@ -39,7 +44,18 @@ pub struct Matching {
 
 impl Default for Matching {
     fn default() -> Self {
-        Self { chunk_s: 1.0, threshold: 4.8, amplitude_spread: 0.2, rounds: 20 }
+        Self { chunk_s: 1.0, threshold: 4.8, amplitude_spread: 0.14, rounds: 20 }
+    }
+}
+
+impl Matching {
+    /// The same with the threshold of a template that fires at `rate_hz`.
+    ///
+    /// A match's gain is twice its log-likelihood ratio, so a unit that is `e` times as likely to fire needs 2 less.
+    pub fn for_rate(&self, rate_hz: f64) -> Self {
+        let odds = (rate_hz / THRESHOLD_RATE_HZ).clamp(1.0, MOST_ODDS);
+        let gain = (self.threshold.powi(2) - 2.0 * odds.ln()).max(self.threshold.powi(2) / 2.0);
+        Self { threshold: gain.sqrt(), ..self.clone() }
     }
 }
 

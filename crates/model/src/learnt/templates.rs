@@ -46,6 +46,8 @@ pub struct UnitTemplate {
     pub unit: Option<u32>,
     /// Its sorted channels, the main one first.
     pub channels: Vec<u32>,
+    /// How often it fired, which its threshold follows; 0 if that is not known.
+    pub rate_hz: f64,
     /// The mean of its spikes, `[channel, sample]`.
     #[serde(skip)]
     pub mean: Vec<f32>,
@@ -57,7 +59,7 @@ pub struct UnitTemplate {
 impl UnitTemplate {
     /// A template that is the same in each of `bins` displacement bins.
     pub fn new(unit: u32, channels: Vec<u32>, mean: Vec<f32>, bins: usize) -> Self {
-        Self { unit: Some(unit), channels, displaced: vec![mean.clone(); bins], mean }
+        Self { unit: Some(unit), channels, rate_hz: 0.0, displaced: vec![mean.clone(); bins], mean }
     }
 
     /// The channel on which it is centred; 0 if it has none.

@@ -18,7 +18,7 @@ use crate::{
 
 /// A grain of samples holds a large spike if its power is this multiple of the noise's. Smaller spikes are the background
 /// that units must be told from, and so are noise.
-const LOUD: f32 = 16.0;
+const LOUD: f32 = 12.0;
 /// A pair of channels needs this share of its samples left, or else keeps the covariance of them all.
 const LEAST_LEFT: f64 = 0.1;
 
@@ -38,7 +38,7 @@ fn without_spikes(
     let own = piece.own.start / GRAIN..piece.own.end / GRAIN;
     let mut is_kept: Vec<bool> = (0..channels * grains).map(|at| own.contains(&(at % grains))).collect();
     for (channel, powers) in mean_squares(&traces, GRAIN)?.to_vec()?.chunks(grains).enumerate() {
-        let loud = crate::tune("LOUD", LOUD) * noise[channel].powi(2) as f32;
+        let loud = LOUD * noise[channel].powi(2) as f32;
         for grain in (0..grains).filter(|&grain| powers[grain] > loud) {
             let first = grain.saturating_sub(preprocessing.before.div_ceil(GRAIN));
             let end = (grain + preprocessing.after.div_ceil(GRAIN)).min(grains);
@@ -64,7 +64,9 @@ pub(super) fn covariance(
     let channels = near.channels();
     let mut sums = Covariance::new(pieces.stream.device(), channels)?;
     let mut kept: Kept = vec![Vec::new(); channels];
-    let work = |piece: &Chunk| Ok((without_spikes(cleaned(piece)?, piece, &whole.noise, near, preprocessing)?, piece.own.clone()));
+    let work = |piece: &Chunk| {
+        Ok((without_spikes(cleaned(piece)?, piece, &whole.noise, near, preprocessing)?, piece.own.clone()))
+    };
     pieces.stream.run(&pieces.indices, work, |((quiet, bits), own)| {
         kept.iter_mut().zip(bits).for_each(|(all, bits)| all.extend(bits));
         Ok(sums.add(&quiet, own)?)

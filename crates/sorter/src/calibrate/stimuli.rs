@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use spikecube_analysis::curate::Footprint;
 use spikecube_base::{add_scaled, dot, median};
 use spikecube_io::events::{self, Event};
-use spikecube_model::{Preprocessing, Stimulus};
+use spikecube_model::{Preprocessing, Stimulus, Warning};
 
 use crate::{
-    Result,
+    Outcome, Result,
     preprocess::{Cleaner, STIMULUS_LAG_MS},
     stream::Stream,
 };
@@ -16,7 +16,8 @@ use crate::{
 /// An artefact is subtracted from this long before its edge, since the filter rings both ways, to this long after.
 const BEFORE_MS: f64 = 4.0;
 const AFTER_MS: f64 = 6.0;
-/// A pulse up to this long is one artefact. A longer one is two, at its start and at its end.
+/// A pulse up to this long is one artefact. A longer one, or one of a length that few share, is two: at its start and
+/// at its end.
 const LONGEST_MS: f64 = 8.0;
 /// Pulses whose lengths differ by less are of one kind.
 const SAME_LENGTH_MS: f64 = 0.1;
@@ -35,10 +36,12 @@ fn kinds(events: &[Event], preprocessing: &Preprocessing) -> Vec<(usize, Vec<u64
     let frame = |seconds: f64| (seconds * preprocessing.sample_rate).round() as u64;
     let mut starts = BTreeMap::<u64, Vec<u64>>::new();
     let mut ends = Vec::new();
+    let steps = |event: &Event| (event.duration_s * 1e3 / SAME_LENGTH_MS).round() as u64;
+    let mut alike = BTreeMap::<u64, usize>::new();
+    events.iter().for_each(|event| *alike.entry(steps(event)).or_default() += 1);
     for event in events {
-        let is_long = event.duration_s * 1e3 > LONGEST_MS;
-        let steps = if is_long { 0.0 } else { (event.duration_s * 1e3 / SAME_LENGTH_MS).round() };
-        starts.entry(steps as u64).or_default().push(frame(event.onset_s));
+        let is_long = event.duration_s * 1e3 > LONGEST_MS || steps(event) > 0 && alike[&steps(event)] < FEWEST_EVENTS;
+        starts.entry(if is_long { 0 } else { steps(event) }).or_default().push(frame(event.onset_s));
         ends.extend(is_long.then(|| frame(event.onset_s + event.duration_s)));
     }
     let by_length =
@@ -122,14 +125,19 @@ fn within_footprints(waveform: &[f32], samples: usize, core: &[usize], least: f3
 /// in the stream, is left out.
 ///
 /// Fails on events outside the recording, with the likely mistake; and as [`Stream::run`] does.
-pub fn learn_stimuli(stream: &Stream, preprocessing: &Preprocessing, events: &[Event]) -> Result<Vec<Stimulus>> {
+pub fn learn_stimuli(
+    stream: &Stream,
+    preprocessing: &Preprocessing,
+    events: &[Event],
+) -> Result<Outcome<Vec<Stimulus>>> {
     events::check(events, stream.info().sample_rate, stream.info().seconds())?;
     if events.is_empty() {
-        return Ok(Vec::new());
+        return Ok(Outcome { value: Vec::new(), warnings: Vec::new() });
     }
     let cleaner = Cleaner::new(stream.device(), preprocessing)?;
     let slack = preprocessing.samples_in(STIMULUS_LAG_MS);
     let mut stimuli = Vec::new();
+    let mut skipped = 0;
     for (duration, mut frames) in kinds(events, preprocessing) {
         frames.retain(|frame| stream.range().contains(frame));
         // In a fast train, one window must not hold the next pulse.
@@ -157,6 +165,7 @@ pub fn learn_stimuli(stream: &Stream, preprocessing: &Preprocessing, events: &[E
         })?;
         let windows = Windows { values: values.concat(), samples, slack };
         if windows.values.len() < FEWEST_EVENTS {
+            skipped += frames.len();
             continue;
         }
         let reach = preprocessing.samples_in(CORE_MS);
@@ -173,5 +182,6 @@ pub fn learn_stimuli(stream: &Stream, preprocessing: &Preprocessing, events: &[E
             stimuli.push(Stimulus::new(frames, before, duration, samples, waveform));
         }
     }
-    Ok(stimuli)
+    let warnings = Vec::from_iter((skipped > 0).then_some(Warning::FewEvents { events: skipped.min(events.len()) }));
+    Ok(Outcome { value: stimuli, warnings })
 }

@@ -61,7 +61,11 @@ fn lines(trace: &[f32], sample_rate: f64, piece: u64) -> Vec<Line> {
         let [below, peak, above] = [below, own, above].map(|power| f64::from(power).ln());
         let offset = (below - above) / (2.0 * (below - 2.0 * peak + above));
         let frequency_hz = (bin as f64 + offset) * sample_rate / SPECTRUM_SAMPLES as f64;
-        (own > LEAST_EXCESS * floor && frequency_hz.is_finite()).then_some(Line { frequency_hz, share: own / total, piece })
+        (own > LEAST_EXCESS * floor && frequency_hz.is_finite()).then_some(Line {
+            frequency_hz,
+            share: own / total,
+            piece,
+        })
     };
     (1..).zip(powers.array_windows()).filter_map(line).collect()
 }
@@ -83,7 +87,9 @@ pub(super) fn listen(
         let values = gather(&traces, &Buffer::from_slice(traces.device(), [rows.len()], &rows)?)?.to_vec()?;
         let own = piece.own.start..piece.own.end.min(piece.own.start + SPECTRUM_SAMPLES);
         let each = values.chunks(traces.shape()[1]).filter(|_| own.len() >= FEWEST_SAMPLES);
-        Ok(each.flat_map(|trace| lines(&trace[own.clone()], preprocessing.sample_rate, piece.first_frame)).collect::<Vec<_>>())
+        Ok(each
+            .flat_map(|trace| lines(&trace[own.clone()], preprocessing.sample_rate, piece.first_frame))
+            .collect::<Vec<_>>())
     })?;
     let mut lines = heard.concat();
     // Far outside the band, the filter has left nothing but rounding.

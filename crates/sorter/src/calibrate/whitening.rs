@@ -49,8 +49,7 @@ pub(super) fn learn(
     let covariance = quiet::covariance(pieces, preprocessing, &near, &spread, cleaned)?;
     let neighbours: Vec<Vec<usize>> =
         (0..channels).map(|channel| near.of(channel).iter().map(|&other| other as usize).collect()).collect();
-    let rough =
-        ChannelMatrix::new(device, channels, local_whitening(&covariance, &neighbours, WHITENING_FLOOR)?)?;
+    let rough = ChannelMatrix::new(device, channels, local_whitening(&covariance, &neighbours, WHITENING_FLOOR)?)?;
     let whitened = |piece: &Chunk| {
         let mut cleaned = cleaner.clean(piece)?;
         cleaned.traces = rough.apply(&cleaned.traces)?;

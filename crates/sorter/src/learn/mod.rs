@@ -14,7 +14,7 @@ mod split;
 mod survey;
 
 use rayon::prelude::*;
-use spikecube_analysis::curate::{REACH_UM, composite_units, residual_units};
+use spikecube_analysis::curate::{REACH_UM, collided_units, composite_units, residual_units};
 use spikecube_core::Device;
 use spikecube_model::{DisplacementBins, Matching, Preprocessing, ProbeMotion, Templates, UnitTemplate, Warning};
 use spikecube_synapse::{
@@ -164,7 +164,7 @@ impl<'a> Learner<'a> {
         frames: u64,
     ) -> Result<Vec<Cluster>> {
         let residuals = residual_units(known, &observed.trains, frames, self.preprocessor.probe(), self.preprocessing)?;
-        split::split(device, observed, known, &residuals, &self.split_options(), &self.layout())
+        split::split(device, observed, known, &residuals, self)
     }
 
     fn merged(&self, clusters: Vec<Cluster>, fewest: f32) -> Result<Vec<Cluster>> {
@@ -172,12 +172,21 @@ impl<'a> Learner<'a> {
         Ok(self.centred(merge::merge(clusters, &self.merge_rule(), self.preprocessor.probe(), &self.layout())?, fewest))
     }
 
-    /// The templates of the clusters that are large enough and are not the sum of two others, by their main channel.
-    fn templates(&self, clusters: &[Cluster]) -> Result<Templates> {
-        let mut list: Vec<UnitTemplate> = clusters.par_iter().map(|cluster| cluster.template(&self.layout())).collect();
-        list.retain(|template| f64::from(template.energy()) >= self.options.min_template_norm.powi(2));
-        let mut composite = composite_units(&list, self.preprocessor.probe(), self.preprocessing)?.into_iter();
-        list.retain(|_| composite.next() == Some(false));
+    /// The templates of the clusters that are large enough and are one neuron's spike alone, by their main channel. They get
+    /// their rates, and so their own thresholds, if the `seconds` of the sample are given.
+    fn templates(&self, clusters: &[Cluster], seconds: Option<f64>) -> Result<Templates> {
+        let probe = self.preprocessor.probe();
+        let least_energy = self.options.min_template_norm.powi(2);
+        let counted = clusters.par_iter().map(|cluster| (cluster.template(&self.layout()), cluster.count()));
+        let (mut list, spikes): (Vec<_>, Vec<_>) =
+            counted.filter(|(template, _)| f64::from(template.energy()) >= least_energy).unzip();
+        for (template, &spikes) in list.iter_mut().zip(&spikes) {
+            template.rate_hz = seconds.map_or(0.0, |seconds| f64::from(spikes) / seconds);
+        }
+        let collided = collided_units(&list, &spikes, probe, self.preprocessing)?;
+        let composite = composite_units(&list, probe, self.preprocessing)?;
+        let mut dropped = collided.into_iter().zip(composite).map(|(collided, composite)| collided || composite);
+        list.retain(|_| dropped.next() == Some(false));
         list.sort_by_key(UnitTemplate::main_channel);
         list.iter_mut().zip(0..).for_each(|(template, unit)| template.unit = Some(unit));
         Ok(Templates::new(self.bins, list))
@@ -207,13 +216,15 @@ pub fn learn(
     let mut warnings = Vec::new();
     for round in 0..=options.fit_rounds {
         stream.begin(if round == 0 { "detection" } else { "refining" })?;
-        let observed = observe::observe(stream, &learner, &templates, &sample, round < options.fit_rounds)?;
+        // Until then all keep one threshold: a faint template would lower its own by the noise that it matched.
+        let is_last = round == options.fit_rounds;
+        let observed = observe::observe(stream, &learner, &templates, &sample, !is_last)?;
         warnings.extend((round == 0 && observed.repeats_itself()).then_some(Warning::Repeats));
         stream.begin("clustering")?;
         let clusters = learner.clusters(stream.device(), &templates.list, &observed, frames_in(stream, &sample))?;
         drop(observed);
         let mut clusters = learner.merged(clusters, fewest)?;
-        templates = learner.templates(&clusters)?;
+        templates = learner.templates(&clusters, is_last.then_some(sampled_s))?;
 
         // As late as leaves one round to explore what it finds.
         if round == options.fit_rounds.saturating_sub(2) && (sample.len() as u64) < stream.chunks().count() {
@@ -229,7 +240,7 @@ pub fn learn(
             }
             sample.sort_unstable();
             sample.dedup();
-            templates = learner.templates(&learner.merged(clusters, fewest)?)?;
+            templates = learner.templates(&learner.merged(clusters, fewest)?, None)?;
         }
         if templates.list.is_empty() && round >= options.fit_rounds.saturating_sub(2) {
             break;

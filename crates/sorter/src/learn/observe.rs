@@ -1,7 +1,7 @@
 //! One pass over the sample: what the known templates match, and what is left.
 
 use rayon::prelude::*;
-use spikecube_analysis::curate::Residual;
+use spikecube_analysis::curate::commonest_lag;
 use spikecube_base::add_scaled;
 use spikecube_core::Buffer;
 use spikecube_model::{Templates, UnitTemplate};
@@ -24,6 +24,8 @@ const MOST_SPIKES: usize = 3000;
 /// Spikes whose features differ by less than this each are copies: noise alone would part them by 1.
 const COPY: f32 = 0.01;
 
+/// A template that keeps one lag to this share of a larger one's spikes has matched a part of that neuron.
+const LEAST_LOCKED: f32 = 0.3;
 /// Calm chunks are enough to start from if they are one in this many.
 const CALM_ONE_IN: usize = 25;
 
@@ -109,14 +111,9 @@ impl Observed {
         Cluster { channel: template.channels[0], bins, far: Far::default() }
     }
 
-    /// The mean of a template's spikes beyond its neighbourhood, with what its `residuals` took of that.
-    pub fn far(
-        &self,
-        index: usize,
-        templates: &[UnitTemplate],
-        residuals: &[Option<Residual>],
-        layout: &Layout,
-    ) -> Far {
+    /// The mean of a template's spikes beyond its neighbourhood, with what smaller templates took of that.
+    pub fn far(&self, index: usize, templates: &[UnitTemplate], learner: &Learner) -> Far {
+        let layout = learner.layout();
         let template = &templates[index];
         let count = self.trains[index].len() as f32;
         let Some(mut far) = self.far[index].clone().filter(|_| count > 0.0) else { return Far::default() };
@@ -124,13 +121,18 @@ impl Observed {
             self.amplitudes[index * layout.bins..][..layout.bins].iter().sum::<f32>() / self.trains[index].len() as f32
         };
         far.add(&template.channels, &template.mean, 0, amplitude(index));
-        for (part, residual) in residuals.iter().enumerate() {
-            if let Some(residual) = residual.filter(|residual| residual.leader == index) {
-                let scale = amplitude(part) * residual.locked as f32 / count;
-                far.add(&templates[part].channels, &templates[part].mean, -residual.lag as isize, scale);
+        let reached = learner.wide.of(template.main_channel());
+        let energy = template.energy();
+        for (at, part) in templates.iter().enumerate() {
+            if reached.contains(&part.channels[0]) && part.energy() < energy {
+                let (lag, locked) = commonest_lag(&self.trains[at], &self.trains[index], learner.preprocessing);
+                let share = locked as f32 / count;
+                if share > LEAST_LOCKED {
+                    far.add(&part.channels, &part.mean, -lag as isize, share * amplitude(at));
+                }
             }
         }
-        far.outside(template.channels[0], layout).significant(count, layout)
+        far.outside(template.channels[0], &layout).significant(count, &layout)
     }
 
     /// Whether most of the new spikes were copies of others.

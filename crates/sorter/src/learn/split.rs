@@ -8,6 +8,7 @@ use spikecube_model::UnitTemplate;
 use spikecube_synapse::split::{SplitOptions, split_groups};
 
 use super::{
+    Learner,
     cluster::{Cluster, Mean},
     far::Far,
     layout::Layout,
@@ -112,9 +113,9 @@ pub(super) fn split(
     observed: &Observed,
     templates: &[UnitTemplate],
     residuals: &[Option<Residual>],
-    options: &SplitOptions,
-    layout: &Layout,
+    learner: &Learner,
 ) -> Result<Vec<Cluster>> {
+    let layout = &learner.layout();
     let kept = templates.iter().enumerate().filter(|&(index, _)| residuals[index].is_none());
     let known = kept.map(|(index, template)| Candidate {
         group: &observed.matched[index],
@@ -123,14 +124,14 @@ pub(super) fn split(
     });
     let new = observed.found.iter().zip(0..).map(|(group, channel)| Candidate::new(group, channel));
     let candidates: Vec<Candidate> = known.chain(new).collect();
-    let parts = parts(device, &candidates, options, layout)?;
+    let parts = parts(device, &candidates, &learner.split_options(), layout)?;
     let clusters = candidates.par_iter().zip(parts).flat_map_iter(|(candidate, parts)| {
         let mut clusters = match candidate.template {
             Some((index, template)) if parts.len() <= 1 => vec![observed.whole(index, template, layout)],
             _ => parts.iter().map(|part| candidate.cluster(part, layout)).collect(),
         };
         if let Some((index, _)) = candidate.template {
-            let far = observed.far(index, templates, residuals, layout);
+            let far = observed.far(index, templates, learner);
             clusters.iter_mut().for_each(|cluster| cluster.far = far.clone());
         }
         clusters

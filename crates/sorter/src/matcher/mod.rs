@@ -50,9 +50,9 @@ pub struct Matched {
 }
 
 impl Matched {
-    /// Adds what the next stretch holds.
+    /// Adds what the next stretch holds. Stretches must come in order, whatever order they were pushed in.
     pub fn append(&mut self, next: Self) {
-        self.span = if self.span.is_empty() { next.span } else { self.span.start..next.span.end };
+        self.span = if self.span.is_empty() { next.span } else { self.span.start..next.span.end.max(self.span.end) };
         self.spikes.append(next.spikes);
         self.transients.extend(next.transients);
         self.artefacts.extend(next.artefacts);

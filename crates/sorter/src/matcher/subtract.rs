@@ -36,6 +36,8 @@ pub(crate) struct Subtractor<'a> {
     /// `[template, bin]`.
     each: Vec<Template>,
     set: TemplateSet,
+    /// The least gain of each template. The options have the least of them.
+    min_gains: Vec<f32>,
     options: MatchOptions,
 }
 
@@ -78,12 +80,18 @@ impl<'a> Subtractor<'a> {
             .flat_map_iter(|template| template.displaced.iter().map(|waveform| sparse(&template.channels, waveform)));
         let each: Vec<Template> = each.collect::<Result<_>>()?;
         let mut options = MatchOptions::default();
-        options.min_gain = matching.threshold.powi(2) as f32;
+        let min_gains: Vec<f32> = templates
+            .list
+            .iter()
+            .map(|template| matching.for_rate(template.rate_hz).threshold.powi(2) as f32)
+            .collect();
+        options.min_gain = min_gains.iter().copied().fold(matching.threshold.powi(2) as f32, f32::min);
         options.amplitude_spread = matching.amplitude_spread as f32;
         options.rounds = matching.rounds;
         Ok(Self {
             set: TemplateSet::new(device, preprocessing.channels.len(), window(preprocessing)?, &each)?,
             each,
+            min_gains,
             templates,
             options,
         })
@@ -115,8 +123,8 @@ impl<'a> Subtractor<'a> {
         let mut matches = match_templates(&mut whitened.traces, set, &self.options)?.to_vec()?;
         matches.retain(|spike| {
             let channel = self.templates.list[spike.template as usize].main_channel();
-            let variance = whitened.variance(channel, spike.sample as usize);
-            variance == 1.0 || spike.gain > self.options.min_gain * variance
+            let least = self.min_gains[spike.template as usize] * whitened.variance(channel, spike.sample as usize);
+            least == self.options.min_gain || spike.gain > least
         });
         matches.sort_by_key(|spike| spike.sample);
         let mut subtracted = self.without_transients(matches, &chosen);

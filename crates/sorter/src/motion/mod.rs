@@ -5,7 +5,7 @@ mod own_spikes;
 mod peaks;
 mod reference;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub(crate) use reference::identity;
 pub use reference::register;
@@ -34,6 +34,9 @@ const STILL_UM: f64 = 5.0;
 /// too, through about this many spikes on each channel.
 const FEW_CHANNELS: usize = 96;
 const CHANNEL_SPIKES: usize = 1800;
+/// Traces are moved back on a shank with this many rows, at most this far apart.
+const FEWEST_ROWS: usize = 6;
+const DENSE_UM: f64 = 40.0;
 /// A motion is refuted if the peaks are more scattered with it than without, by this factor.
 const REFUTED: f64 = 1.02;
 
@@ -53,6 +56,8 @@ struct Shank {
     depths_um: [f64; 2],
     /// Every peak, if the shank is long and dense enough to be registered.
     raster: Option<MotionRaster>,
+    /// Whether its rows are enough, and close enough, to interpolate between.
+    is_dense: bool,
     counted: usize,
     kept: Vec<Peak>,
 }
@@ -64,7 +69,9 @@ impl Shank {
         let highest = depths().fold(f64::NEG_INFINITY, f64::max);
         let can_register = why_untrackable(&probe.select(&channels)?)?.is_none();
         let raster = can_register.then(|| MotionRaster::new(times_s.to_vec(), lowest..=highest)).transpose()?;
-        Ok(Self { channels, depths_um: [lowest, highest], raster, counted: 0, kept: Vec::new() })
+        let rows = depths().map(f64::to_bits).collect::<BTreeSet<_>>().len();
+        let is_dense = rows >= FEWEST_ROWS && (highest - lowest) / (rows - 1) as f64 <= DENSE_UM;
+        Ok(Self { channels, depths_um: [lowest, highest], is_dense, raster, counted: 0, kept: Vec::new() })
     }
 
     fn follows_clusters(&self) -> bool {
@@ -163,9 +170,10 @@ fn observe(
 
 /// Estimates how the tissue moved along each shank, from its large spikes.
 ///
-/// A long, dense shank is registered by where its spikes lie, and its traces are moved back. If that motion scatters the
-/// spikes, or the shank is short, sparse or quiet, the motion is that of each cluster's own spikes, and only the templates
-/// follow it.
+/// A long, dense shank is registered by where its spikes lie. If that motion scatters the spikes, or they are few, a
+/// shank of up to 96 channels follows each cluster's own spikes instead, as a short or sparse one always does.
+/// On a tetrode or a sparse shank the traces cannot be
+/// moved back, and only the templates follow it.
 ///
 /// Fails on an option out of range, on a preprocessing that does not suit the stream, and as [`Stream::run`] does.
 pub fn estimate_motion(
@@ -202,7 +210,10 @@ pub fn estimate_motion(
         if moved.is_none() && shank.follows_clusters() {
             let channels: Vec<&Gathered> = shank.channels.iter().map(|&channel| &gathered[channel]).collect();
             moved = own_spikes::estimate(stream.device(), &channels, dimensions, &kept_times_s)?;
-            motion.uninterpolated.insert(number);
+        }
+        motion.uninterpolated.extend((!shank.is_dense).then_some(number));
+        if moved.is_none() && raster.is_some() {
+            reasons.push((number, "the motion that was found would scatter its spikes".into()));
         }
         if moved.is_none() && raster.is_none() {
             reasons.push((number, "it has too few large spikes to follow".into()));

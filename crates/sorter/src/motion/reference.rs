@@ -72,6 +72,5 @@ pub fn register(mut motion: ProbeMotion, reference: &ProbeMotion, max_um: f64) -
         let moved = Motion::new(within.times_s().to_vec(), within.depths_um().to_vec(), displacement)?;
         motion.shanks.insert(shank, moved);
     }
-    motion.uninterpolated = reference.uninterpolated.clone();
     Ok(motion)
 }

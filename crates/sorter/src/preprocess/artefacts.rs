@@ -18,7 +18,7 @@ use crate::Result;
 pub(super) const LOUD_CELL: f32 = 10.0;
 /// A region has at least this many channels, where its shank has them: a network's burst can fill fewer.
 const REGION_CHANNELS: usize = 16;
-/// An event on this many shanks at once is not a neuron's.
+/// This many small shanks make one region together, since no neuron is on most of them.
 const FEWEST_SHANKS: usize = 3;
 /// From this many channels on, an event that passes the artefact threshold on most of them is one, whatever its shape.
 const MANY_CHANNELS: usize = 24;
