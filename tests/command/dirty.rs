@@ -17,17 +17,19 @@ pub const CASES: &[Case] = cases![
     bad_channels_and_saturation_are_named_and_passed_over,
     noise_under_one_count_everywhere_is_named,
     every_sample_type_gives_the_same_units,
-    uint16_declared_as_int16_is_named,
-    a_forgotten_sync_column_is_named,
     a_nan_is_named,
     pure_noise_and_three_spikes_give_nothing_and_the_likely_causes,
     a_file_of_zeros_gives_nothing_and_the_likely_causes,
     a_long_silence_is_passed_over,
-    an_empty_shank_is_named,
 ];
 
-/// A software backend would take minutes over so many templates.
-pub const HOST_CASES: &[Case] = cases![a_recording_that_repeats_itself_is_named_and_its_units_are_bounded];
+/// What these check is decided on the host.
+pub const HOST_CASES: &[Case] = cases![
+    uint16_declared_as_int16_is_named,
+    a_forgotten_sync_column_is_named,
+    an_empty_shank_is_named,
+    a_recording_that_repeats_itself_is_named_and_gives_its_true_units
+];
 
 #[track_caller]
 fn assert_all_finite(sorted: &Sorted) {
@@ -115,9 +117,7 @@ fn a_forgotten_sync_column_is_named(lab: &Lab) {
     signal.values = signal.frames().flat_map(|frame| frame.iter().copied().chain([0])).collect();
     let arguments = signal.save(lab);
     lab.sort(&format!("{arguments} --channels 384"), "wrong").assert_warns(&["channel count", "likely 385"]);
-    if lab.device == "host" {
-        assert!(!lab.sort(&format!("{arguments} --channels 385"), "right").warns(&["is likely"]));
-    }
+    assert!(!lab.sort(&format!("{arguments} --channels 385"), "right").warns(&["is likely"]));
 }
 
 fn a_nan_is_named(lab: &Lab) {
@@ -177,11 +177,13 @@ fn an_empty_shank_is_named(lab: &Lab) {
     sorted.assert_warns(&["no units", "shank 1", "outside the tissue"]);
 }
 
-fn a_recording_that_repeats_itself_is_named_and_its_units_are_bounded(lab: &Lab) {
+fn a_recording_that_repeats_itself_is_named_and_gives_its_true_units(lab: &Lab) {
     let mut signal = Signal::new(&tetrode(2.0));
     signal.values = signal.values.repeat(40);
-    lab.configure("fit_rounds = 1");
+    let copies = (0..40).flat_map(|copy| signal.truth.times().iter().map(move |time| time + copy * 2 * RATE));
+    let truth = Sorting::new(RATE as f64, copies.collect(), signal.truth.units().repeat(40)).unwrap();
     let sorted = lab.sort(&signal.save(lab), "out");
-    sorted.assert_warns(&["kinds of spike", "repeats itself"]);
-    assert!(sorted.phy.sorting.trains().len() <= 4 * 16);
+    sorted.assert_warns(&["exact copies", "repeats itself"]);
+    sorted.assert_finds_all(&truth);
+    assert_eq!(sorted.phy.sorting.trains().len(), 2, "{}", sorted.stderr);
 }

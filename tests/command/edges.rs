@@ -21,9 +21,11 @@ pub const CASES: &[Case] = cases![
     times_are_exact_far_into_a_file,
     spikes_at_one_instant_on_overlapping_shanks_are_both_kept,
     a_probe_with_one_column_sorts,
-    several_files_sort_as_one,
     a_tetrode_and_a_single_wire_need_no_probe,
 ];
+
+/// Files are joined on the host.
+pub const HOST_CASES: &[Case] = cases![several_files_sort_as_one];
 
 fn a_spike_at_any_offset_from_a_chunks_edge_is_found_once(lab: &Lab) {
     // Multiples of 1,280 are edges at every size, and three spikes around each of 67 make the offsets −100 to 100.

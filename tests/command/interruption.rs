@@ -12,14 +12,15 @@ use crate::{
     signal::{RATE, Signal, tetrode},
 };
 
-pub const CASES: &[Case] = cases![
+pub const CASES: &[Case] = cases![ctrl_c_resumes_from_the_last_finished_stage, a_file_that_shrinks_is_named,];
+
+/// Checkpoints, locks and folders are the same on every device.
+pub const HOST_CASES: &[Case] = cases![
     a_kill_at_any_moment_resumes_to_the_same_bytes,
-    ctrl_c_resumes_from_the_last_finished_stage,
     a_changed_input_or_setting_starts_afresh,
     a_full_disk_is_named_and_loses_nothing,
-    a_file_that_shrinks_is_named,
     a_second_run_is_refused_and_the_recording_is_only_read,
-    overwriting_keeps_curation_and_foreign_files,
+    overwriting_keeps_curation_and_foreign_files
 ];
 
 const SIGINT: c_int = 2;
@@ -62,7 +63,7 @@ fn endless(lab: &Lab) -> (Running, String) {
 }
 
 fn a_kill_at_any_moment_resumes_to_the_same_bytes(lab: &Lab) {
-    let arguments = Signal::new(&tetrode(lab.size(8.0, 1.0))).save(lab);
+    let arguments = Signal::new(&tetrode(8.0)).save(lab);
     let unbroken = lab.sort(&arguments, "unbroken");
     assert_eq!(unbroken.phy.sorting.trains().len(), 2);
     let (bytes, timed) = (unbroken.bytes(), unbroken.summary["seconds"].as_array().unwrap());
@@ -108,10 +109,10 @@ fn ctrl_c_resumes_from_the_last_finished_stage(lab: &Lab) {
 }
 
 fn a_changed_input_or_setting_starts_afresh(lab: &Lab) {
-    let mut options = tetrode(lab.size(8.0, 1.0));
+    let mut options = tetrode(8.0);
     let arguments = Signal::new(&options).save(lab);
     let changes = [("highpass_hz = 400", ""), ("", "--start 0.25"), ("", "--uv-per-bit 2")];
-    for (at, (settings, flags)) in changes[..lab.size(3, 1)].iter().enumerate() {
+    for (at, (settings, flags)) in changes.iter().enumerate() {
         let out = format!("out{at}");
         stop_at_matching(lab, &arguments, &out, SIGKILL);
         lab.configure(settings);
@@ -128,7 +129,7 @@ fn a_full_disk_is_named_and_loses_nothing(lab: &Lab) {
     let arguments = Signal::new(&tetrode(2.0)).save(lab);
     let old = lab.sort(&format!("{arguments} --end 1"), "out").bytes();
     // No file may pass this many blocks of 512 bytes: that stops the checkpoints, then the features, then the report.
-    for blocks in &[0, 2, 6, 24][lab.size(0, 3)..] {
+    for blocks in [0, 2, 6, 24] {
         let sorting = lab.sorting(&format!("{arguments} --overwrite"), "out");
         let mut limited = lab.program("sh");
         limited.args(["-c", &format!("trap '' XFSZ; ulimit -f {blocks}; exec \"$0\" \"$@\"")]);

@@ -188,6 +188,23 @@ impl Sorted {
         assert!(!accuracies.is_empty() && accuracies.iter().all(|&of| of >= 0.8), "{accuracies:?}\n{}", self.stderr);
     }
 
+    /// Checks that each unit labelled `good` is the one unit of a neuron.
+    #[track_caller]
+    pub fn assert_no_wrong_good(&self, truth: &Sorting) {
+        let score = self.score(truth);
+        let is_right = |unit: u32| score.true_units.iter().any(|neuron| neuron.paired == Some(unit));
+        let good = self.phy.labels.iter().filter(|label| label.1 == "good").map(|label| *label.0);
+        let wrong: Vec<u32> = good.filter(|&unit| !is_right(unit)).collect();
+        assert!(wrong.is_empty(), "units {wrong:?} are wrongly good: {:?}\n{}", score.true_units, self.stderr);
+    }
+
+    /// Checks that every neuron is found, and that nothing else is labelled `good`.
+    #[track_caller]
+    pub fn assert_right(&self, truth: &Sorting) {
+        self.assert_finds_all(truth);
+        self.assert_no_wrong_good(truth);
+    }
+
     /// Whether a warning holds all of `words`, in `spikecube.json` and on the screen.
     pub fn warns(&self, words: &[&str]) -> bool {
         let mut warnings = self.summary["warnings"].as_array().unwrap().iter().filter_map(Value::as_str);

@@ -103,6 +103,7 @@ fn sizes_at_the_limits_are_taken(lab: &Lab) {
     };
     begins(Signal::new(&units_at(probes::neuropixels(8192).unwrap(), 0.01, &[])).save(lab), "calibration");
     if cfg!(unix) {
-        begins(hollow(lab, 1, 60 * 86_400 * RATE), "matching");
+        // The survey is the first stage that reads all of it.
+        begins(hollow(lab, 1, 60 * 86_400 * RATE), "survey");
     }
 }

@@ -7,11 +7,12 @@ mod accuracy;
 #[cfg(target_os = "linux")]
 mod device_faults;
 mod dirty;
+mod disturbances;
 mod edges;
+mod experiments;
 #[cfg(unix)]
 mod interruption;
 mod lab;
-mod lapses;
 mod limits;
 mod public_data;
 mod signal;
@@ -45,10 +46,11 @@ fn main() -> ExitCode {
     let everywhere = [
         accuracy::CASES,
         dirty::CASES,
+        disturbances::CASES,
         edges::CASES,
+        experiments::CASES,
         #[cfg(unix)]
         interruption::CASES,
-        lapses::CASES,
         limits::CASES,
         public_data::CASES,
     ];
@@ -56,7 +58,11 @@ fn main() -> ExitCode {
         usage::CASES,
         accuracy::HOST_CASES,
         dirty::HOST_CASES,
-        lapses::HOST_CASES,
+        disturbances::HOST_CASES,
+        edges::HOST_CASES,
+        experiments::HOST_CASES,
+        #[cfg(unix)]
+        interruption::HOST_CASES,
         limits::HOST_CASES,
         public_data::HOST_CASES,
     ];

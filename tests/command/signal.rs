@@ -1,5 +1,7 @@
 //! Small simulated recordings, as files.
 
+use std::ops::Range;
+
 use spikecube_model::{Probe, Sorting, Source};
 use spikecube_simulate::{GivenUnit, Options, Population, Simulation, probes};
 
@@ -51,6 +53,15 @@ impl Signal {
 
     pub fn frames(&mut self) -> impl Iterator<Item = &mut [i16]> {
         self.values.chunks_mut(self.probe.channels())
+    }
+
+    /// Adds `counts` of each sample and channel, over these samples.
+    pub fn add(&mut self, samples: Range<u64>, counts: impl Fn(u64, usize) -> f64) {
+        for (frame, sample) in self.frames().skip(samples.start as usize).zip(samples) {
+            for (channel, value) in frame.iter_mut().enumerate() {
+                *value = value.saturating_add(counts(sample, channel).round() as i16);
+            }
+        }
     }
 
     /// Writes `data.bin` and `probe.csv`, and gives the arguments that open them.

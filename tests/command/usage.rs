@@ -109,7 +109,7 @@ fn a_sort_tells_of_itself_and_its_report_can_be_rewritten(lab: &Lab) {
     assert!(!sorted.stderr.contains(['\r', '\x1b']));
     assert_eq!(
         (&sorted.summary["format_version"], &sorted.summary["version"]),
-        (&1.into(), &env!("CARGO_PKG_VERSION").into())
+        (&2.into(), &env!("CARGO_PKG_VERSION").into())
     );
     fs::remove_file(lab.path("out/report.html")).unwrap();
     lab.run("report out").expect(0, &["report.html"]);

@@ -13,12 +13,15 @@ use crate::{
 pub const CASES: &[Case] = cases![
     a_transient_is_named_and_costs_no_unit,
     a_step_between_joined_files_makes_no_spike,
-    a_channel_that_fails_part_way_is_named,
+    a_channel_that_fails_part_way_is_named_and_masked,
 ];
 
 /// What these check is decided on the host.
-pub const HOST_CASES: &[Case] =
-    cases![frequent_pops_cost_no_small_unit, a_steady_tone_is_named, a_nan_outside_the_range_changes_nothing];
+pub const HOST_CASES: &[Case] = cases![
+    frequent_pops_cost_no_small_unit,
+    a_steady_tone_is_named_and_subtracted,
+    a_nan_outside_the_range_changes_nothing
+];
 
 #[track_caller]
 fn assert_finds_only(sorted: &Sorted, signal: &Signal) {
@@ -34,7 +37,8 @@ fn a_transient_is_named_and_costs_no_unit(lab: &Lab) {
         signal.frames().skip(20_003).take(samples).for_each(|frame| frame[channels.clone()].fill(value));
         let sorted = lab.sort(&signal.save(lab), &format!("out{at}"));
         assert_finds_only(&sorted, &signal);
-        sorted.assert_warns(&["too large for any unit", "first at 1.2"]);
+        let cause = if channels.len() == 1 { "too large for any unit" } else { "artefacts too wide or too large" };
+        sorted.assert_warns(&[cause, "first at 1.2"]);
         let false_spikes = sorted.times().iter().filter(|time| time.abs_diff(20_003) < 40).count();
         assert_eq!(false_spikes, 0, "kind {at}");
     }
@@ -69,23 +73,26 @@ fn a_step_between_joined_files_makes_no_spike(lab: &Lab) {
     assert!(!sorted.warns(&["too large"]), "{}", sorted.stderr);
 }
 
-fn a_channel_that_fails_part_way_is_named(lab: &Lab) {
+fn a_channel_that_fails_part_way_is_named_and_masked(lab: &Lab) {
     for (gain, fault) in [(0, "flat"), (12, "noisy")].into_iter().take(lab.size(2, 1)) {
         let mut signal = Signal::new(&units_at(probes::neuropixels(12).unwrap(), 3.0, &[0, 11]));
         signal.frames().skip(2 * RATE as usize).for_each(|frame| frame[2] *= gain);
         let sorted = lab.sort(&signal.save(lab), fault);
-        sorted.assert_warns(&["first near 2 s", &format!("channel 2 is {fault}"), "left out"]);
+        assert_eq!(sorted.summary["bad_channels"], serde_json::json!([]));
         assert_finds_only(&sorted, &signal);
+        sorted.assert_warns(&[&format!("channel 2 is {fault}"), "masked"]);
+        sorted.assert_warns(&["first near 2 s"]);
     }
 }
 
-fn a_steady_tone_is_named(lab: &Lab) {
+fn a_steady_tone_is_named_and_subtracted(lab: &Lab) {
     let mut signal = Signal::new(&tetrode(2.0));
     assert!(!lab.sort(&signal.save(lab), "clean").warns(&["tone"]));
-    for (sample, frame) in signal.frames().enumerate() {
-        frame[1] += (30.0 * (TAU * 1050.0 * sample as f64 / RATE as f64).sin()) as i16;
-    }
-    lab.sort(&signal.save(lab), "out").assert_warns(&["steady tone near 1050 Hz"]);
+    let sizes = [0.0, 30.0, 0.0, 100.0];
+    signal.add(0..2 * RATE, |sample, channel| sizes[channel] * (TAU * 1050.0 * sample as f64 / RATE as f64).sin());
+    let sorted = lab.sort(&signal.save(lab), "out");
+    sorted.assert_warns(&["subtracted", "tone near 1050 Hz"]);
+    assert_finds_only(&sorted, &signal);
 }
 
 fn a_nan_outside_the_range_changes_nothing(lab: &Lab) {
