@@ -15,6 +15,8 @@ const LEAST_APART_MS: f64 = 0.15;
 const FULL_SIZE: f32 = 0.8;
 /// Each part has about its own size: a second part whose lag varies is blurred, and so smaller.
 const AMPLITUDES: std::ops::RangeInclusive<f32> = 0.5..=1.4;
+/// Less than this energy, in variances of the noise, is too little to be a second spike.
+const LEAST_SECOND_ENERGY: f32 = 50.0;
 /// The second part explains all but this share of what the first leaves.
 const MOST_LEFT: f32 = 0.3;
 /// Only templates whose energy lies on much the same channels as that are tried for it.
@@ -72,12 +74,18 @@ pub fn composite_units(templates: &[UnitTemplate], probe: &Probe, preprocessing:
             Result::<Option<Part>>::Ok(best)
         };
         let whole = &templates[unit].mean;
+        if energies[unit] < 2.0 * LEAST_SECOND_ENERGY {
+            return Ok(false);
+        }
         let reach = (preprocessing.samples_in(FIRST_LAG_MS) as isize).min(samples as isize / 2);
         let first = best_part(whole, reach, unit)?.filter(|part| part.gain >= LEAST_COSINE.powi(2) * energies[unit]);
         let Some(first) = first else { return Ok(false) };
         let a = placed(&templates[first.template], channels, first.lag, samples);
         let mut left = whole.clone();
         add_scaled(&mut left, &a, -dot(whole, &a) / dot(&a, &a));
+        if dot(&left, &left) < LEAST_SECOND_ENERGY {
+            return Ok(false);
+        }
         let Some(second) = best_part(&left, samples as isize * 2 / 3, first.template)? else { return Ok(false) };
         let b = placed(&templates[second.template], channels, second.lag, samples);
 

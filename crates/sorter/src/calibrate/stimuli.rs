@@ -23,6 +23,8 @@ const LONGEST_MS: f64 = 8.0;
 const SAME_LENGTH_MS: f64 = 0.1;
 /// No neuron answers this soon after an edge, so what is there is the artefact's own footprint.
 const CORE_MS: f64 = 1.0;
+/// An evoked spike lasts from this long before it stands out to this long after.
+const ANSWER_MS: [f64; 2] = [0.5, 2.0];
 /// The footprints of one artefact, each of which must reach this many standard deviations of the noise.
 const MOST_FOOTPRINTS: usize = 3;
 const LEAST_SIZE: f32 = 3.0;
@@ -99,9 +101,32 @@ impl Windows {
     }
 }
 
+/// Takes an evoked spike out of an artefact's course. After an edge the artefact only dies away, so what rises again there is
+/// not a part of it.
+fn without_answers(course: &mut [f32], core: &[usize], preprocessing: &Preprocessing) {
+    let half_period = (preprocessing.sample_rate / preprocessing.band_hz[0] / 2.0) as usize;
+    let [before, after] = ANSWER_MS.map(|ms| preprocessing.samples_in(ms));
+    for at in 0..course.len() {
+        let next = core.partition_point(|&sample| sample < at);
+        let since = next.checked_sub(1).map(|last| at - core[last]);
+        let is_in_tail = since.is_some_and(|since| core.get(next).is_none_or(|&sample| sample - at > since));
+        let earlier = &course[at.saturating_sub(half_period + before)..at.saturating_sub(before)];
+        if is_in_tail && course[at].abs() > earlier.iter().fold(0.0, |most: f32, value| most.max(value.abs())) {
+            let answer = at.saturating_sub(before)..course.len().min(at + after);
+            answer.filter(|sample| core.binary_search(sample).is_err()).for_each(|sample| course[sample] = 0.0);
+        }
+    }
+}
+
 /// What of `[channel, sample]` lies in the footprints that it has at the samples `core`. An evoked spike, which comes later
 /// and has a footprint of its own, is mostly left out.
-fn within_footprints(waveform: &[f32], samples: usize, core: &[usize], least: f32) -> Option<Vec<f32>> {
+fn within_footprints(
+    waveform: &[f32],
+    samples: usize,
+    core: &[usize],
+    least: f32,
+    preprocessing: &Preprocessing,
+) -> Option<Vec<f32>> {
     let mut early: Vec<f32> = waveform.chunks(samples).flat_map(|row| core.iter().map(|&at| row[at])).collect();
     let mut kept = None;
     for _ in 0..MOST_FOOTPRINTS {
@@ -112,6 +137,7 @@ fn within_footprints(waveform: &[f32], samples: usize, core: &[usize], least: f3
         }
         let mut whole = vec![0.0; samples];
         waveform.chunks(samples).zip(&sizes).for_each(|(row, &size)| add_scaled(&mut whole, row, size / energy));
+        without_answers(&mut whole, core, preprocessing);
         let rows = kept.get_or_insert_with(|| vec![0.0; waveform.len()]).chunks_mut(samples);
         for ((row, early), &size) in rows.zip(early.chunks_mut(core.len())).zip(&sizes) {
             add_scaled(row, &whole, size);
@@ -177,7 +203,7 @@ pub fn learn_stimuli(
         let noise = ((preprocessing.channels.len() as f32).sqrt() + (core.len() as f32).sqrt())
             / (windows.values.len() as f32).sqrt();
         if let Some(waveform) =
-            within_footprints(&windows.aligned_median(), samples, &core, LEAST_SIZE * noise.max(1.0))
+            within_footprints(&windows.aligned_median(), samples, &core, LEAST_SIZE * noise.max(1.0), preprocessing)
         {
             stimuli.push(Stimulus::new(frames, before, duration, samples, waveform));
         }

@@ -42,6 +42,8 @@ const FOOTPRINTS_UM: [f64; 3] = [12.0, 25.0, 50.0];
 /// Displacement bins are about this wide, unless that takes more than the most.
 const BIN_UM: f64 = 4.0;
 const MOST_BINS: usize = 11;
+/// Rare neurons may add this many chunks to the sample, or as many as it has.
+const MOST_RARE_CHUNKS: usize = 400;
 /// Clusters of one unit may be centred this far apart in time.
 const MOST_LAG_MS: f64 = 0.3;
 
@@ -231,7 +233,7 @@ pub fn learn(
             stream.begin("survey")?;
             let rest: Vec<u64> =
                 (0..stream.chunks().count()).filter(|chunk| sample.binary_search(chunk).is_err()).collect();
-            let most = 2 * sample.len();
+            let most = sample.len() + MOST_RARE_CHUNKS.max(sample.len());
             for rare in survey::survey(stream, &learner, &templates, &rest, fewest)? {
                 if sample.len() < most {
                     sample.extend(rare.chunks);

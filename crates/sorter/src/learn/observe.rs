@@ -124,7 +124,10 @@ impl Observed {
         let reached = learner.wide.of(template.main_channel());
         let energy = template.energy();
         for (at, part) in templates.iter().enumerate() {
-            if reached.contains(&part.channels[0]) && part.energy() < energy {
+            if self.trains[at].len() as f32 > LEAST_LOCKED * count
+                && reached.contains(&part.channels[0])
+                && part.energy() < energy
+            {
                 let (lag, locked) = commonest_lag(&self.trains[at], &self.trains[index], learner.preprocessing);
                 let share = locked as f32 / count;
                 if share > LEAST_LOCKED {

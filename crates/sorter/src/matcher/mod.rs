@@ -143,7 +143,7 @@ impl<'a> Matcher<'a> {
         };
         Ok(Self {
             subtracted: model.templates.list.iter().map(features).collect(),
-            subtractor: Subtractor::new(device, preprocessing, &model.templates, &model.matching)?,
+            subtractor: Subtractor::new(device, preprocessing, &model.templates, &model.matching)?.timing_peaks(),
             basis: Basis::new(device, window(preprocessing)?, components)?,
             model,
             preprocessor,

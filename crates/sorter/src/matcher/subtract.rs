@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, ops::Range};
 use rayon::prelude::*;
 use spikecube_base::dot;
 use spikecube_core::Device;
-use spikecube_model::{Matching, Preprocessing, Templates};
+use spikecube_model::{Matching, Preprocessing, Templates, UnitTemplate};
 use spikecube_synapse::matching::{Match, MatchOptions, Template, TemplateSet, match_templates};
 
 use crate::{
@@ -39,6 +39,8 @@ pub(crate) struct Subtractor<'a> {
     /// The least gain of each template. The options have the least of them.
     min_gains: Vec<f32>,
     options: MatchOptions,
+    /// How far each template's peak is from its centre, if spikes are to be timed by their peaks.
+    peak_offsets: Option<Vec<f32>>,
 }
 
 /// A waveform on the channels where it is not 0, and on the first.
@@ -92,9 +94,22 @@ impl<'a> Subtractor<'a> {
             set: TemplateSet::new(device, preprocessing.channels.len(), window(preprocessing)?, &each)?,
             each,
             min_gains,
+            peak_offsets: None,
             templates,
             options,
         })
+    }
+
+    /// Gives each spike the sample nearest its peak. A template whose peak lies between two samples fits at either.
+    pub fn timing_peaks(self) -> Self {
+        let centre = self.set.window().before();
+        let offset = |template: &UnitTemplate| match template.mean.get(centre.saturating_sub(1)..centre + 2) {
+            Some(&[before, at, after]) if at.abs() >= before.abs().max(after.abs()) && before + after != 2.0 * at => {
+                (before - after) / (2.0 * (before - 2.0 * at + after))
+            }
+            _ => 0.0,
+        };
+        Self { peak_offsets: Some(self.templates.list.iter().map(offset).collect()), ..self }
     }
 
     /// The displacement bin of a template in a chunk.
@@ -126,6 +141,12 @@ impl<'a> Subtractor<'a> {
             let least = self.min_gains[spike.template as usize] * whitened.variance(channel, spike.sample as usize);
             least == self.options.min_gain || spike.gain > least
         });
+        if let Some(offsets) = &self.peak_offsets {
+            for spike in &mut matches {
+                let late = spike.shift + offsets[spike.template as usize];
+                spike.sample = spike.sample.saturating_add_signed(late.round_ties_even() as i32);
+            }
+        }
         matches.sort_by_key(|spike| spike.sample);
         let mut subtracted = self.without_transients(matches, &chosen);
         for list in [&mut subtracted.spikes, &mut subtracted.transients] {

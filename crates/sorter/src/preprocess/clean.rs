@@ -65,7 +65,7 @@ pub struct Cleaned {
     pub traces: Buffer<f32, 2>,
     /// The samples that hold nothing of use: most channels are stuck, or a stimulus could not be subtracted.
     pub blanked: Vec<Range<usize>>,
-    /// Each channel's noise before the reference, as a multiple of its usual noise; 0 if it is flat for a while.
+    /// Each channel's noise among the chunk's own frames and before the reference, as a multiple of its usual noise; 0 if it is flat for a while.
     pub noise: Vec<f32>,
     pub(crate) artefacts: Vec<Event>,
     pub(crate) levels: Levels,
@@ -151,8 +151,9 @@ impl Cleaner {
         if let Some(reference) = &self.reference {
             reference.apply(&mut traces)?;
         }
-        let mut noise: Vec<f32> = (0..self.floors.len()).map(|channel| levels.mean(channel).sqrt()).collect();
-        levels.flat().into_iter().for_each(|channel| noise[channel] = 0.0);
+        let own = levels.within(&chunk.own);
+        let mut noise: Vec<f32> = (0..self.floors.len()).map(|channel| own.mean(channel).sqrt()).collect();
+        own.flat().into_iter().for_each(|channel| noise[channel] = 0.0);
         Ok(Cleaned { traces, blanked, noise, artefacts, levels })
     }
 }

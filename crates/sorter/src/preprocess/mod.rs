@@ -37,8 +37,8 @@ const KERNEL_SPACINGS: f64 = 1.4;
 /// That distance is the median over at most this many channels, and is held within these limits.
 const SPACED_CHANNELS: usize = 101;
 const SPACING_UM: [f64; 2] = [10.0, 50.0];
-/// A flat channel is taken out as if it held this many times its noise: it steps by as much when it fails.
-const FLAT_SIZE: f32 = 100.0;
+/// A channel that is flat or has failed is taken out as if it held this many times its noise: it steps by as much when it fails.
+const MASKED_SIZE: f32 = 100.0;
 
 /// An artefact that was subtracted or blanked.
 #[derive(Debug, Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -146,7 +146,7 @@ impl<'a> Preprocessor<'a> {
     /// What one cleaned channel alone becomes in the whitened traces.
     fn direction_of(&self, channel: usize, moved: Option<&ChannelMatrix<f32>>) -> Vec<f32> {
         let mut sizes = vec![0.0; self.probe.channels()];
-        sizes[channel] = FLAT_SIZE;
+        sizes[channel] = MASKED_SIZE;
         for matrix in moved.into_iter().chain([&self.whitening]) {
             let product = |row: &Row| row.iter().map(|&(source, weight)| weight as f32 * sizes[source]).sum();
             sizes = matrix.rows().iter().map(product).collect();
@@ -156,7 +156,8 @@ impl<'a> Preprocessor<'a> {
 
     /// Fails as [`Cleaner::clean`] does.
     pub fn whiten(&self, chunk: &Chunk) -> Result<Whitened> {
-        let Cleaned { mut traces, mut blanked, noise, artefacts: events, .. } = self.cleaner.clean(chunk)?;
+        let Cleaned { mut traces, mut blanked, noise, artefacts: events, levels: filtered } =
+            self.cleaner.clean(chunk)?;
         let time_s = chunk.middle_s(self.preprocessing.sample_rate);
         let places = self.probe.shanks().iter().zip(self.probe.positions());
         let displacement_um: Vec<f64> =
@@ -167,8 +168,8 @@ impl<'a> Preprocessor<'a> {
             traces = matrix.apply(&traces)?;
         }
 
-        let flat = (0..noise.len()).filter(|&channel| noise[channel] == 0.0);
-        let mut directions: Vec<Vec<f32>> = flat.map(|channel| self.direction_of(channel, moved.as_ref())).collect();
+        let masked = filtered.flat().into_iter().chain(filtered.failed());
+        let mut directions: Vec<Vec<f32>> = masked.map(|channel| self.direction_of(channel, moved.as_ref())).collect();
         let stuck = blanked.clone();
         if !events.is_empty() {
             let windows = self.cleaner.finder.windows(&traces, events.iter().map(|event| event.first))?;

@@ -23,6 +23,9 @@ const LOUD_CHUNK: f32 = 1.4;
 const FLAT: f32 = 1e-3;
 /// Under this share, both outright and beside the other channels', it has lost its connection.
 const QUIET: f32 = 1.0 / 16.0;
+/// Over this multiple beside the others it has failed, if at most one channel in this many has.
+const FAILED: f32 = 16.0;
+const FEW_FAILED: usize = 10;
 
 /// Measures power in cells of one length.
 #[derive(Debug, Clone, Copy)]
@@ -87,6 +90,15 @@ impl Levels {
         &self.values[channel * self.blocks..][..self.blocks]
     }
 
+    /// The same of the blocks whose middles are among some samples, or of the nearest.
+    pub fn within(&self, samples: &Range<usize>) -> Self {
+        let [first, end] = [samples.start, samples.end].map(|sample| (sample + self.block / 2) / self.block);
+        let end = end.max(first + 1).min(self.blocks);
+        let first = first.min(end.saturating_sub(1));
+        let values = (0..self.channels).flat_map(|channel| &self.of(channel)[first..end]).copied().collect();
+        Self { blocks: end - first, values, ..*self }
+    }
+
     /// Each channel's median.
     pub fn typical(&self) -> Vec<f32> {
         (0..self.channels).map(|channel| median(self.of(channel).iter().copied()).unwrap_or(0.0) as f32).collect()
@@ -108,6 +120,14 @@ impl Levels {
 
     pub fn is_loud(&self, channel: usize) -> bool {
         self.peak(channel) > LOUD_BLOCK || self.mean(channel) > LOUD_CHUNK
+    }
+
+    /// The few channels that have failed amid sound ones. What they hold of a spike cannot be trusted, as their gain may
+    /// have changed too.
+    pub fn failed(&self) -> Vec<usize> {
+        let common = median((0..self.channels).map(|channel| self.mean(channel))).unwrap_or(1.0).max(1.0) as f32;
+        let failed: Vec<usize> = (0..self.channels).filter(|&channel| self.mean(channel) > FAILED * common).collect();
+        if failed.len() <= self.channels.div_ceil(FEW_FAILED) { failed } else { Vec::new() }
     }
 
     /// The channels that hold no signal in some block.
