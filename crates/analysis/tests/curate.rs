@@ -3,9 +3,9 @@
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 use spikecube_analysis::curate::{
-    Evidence, Footprint, LabelOptions, Residual, assign_units, can_tell_by_footprint, composite_units,
-    is_wide_and_instant, keeps_a_clock, label, lies_at, missed_fraction, residual_units, share_a_refractory_period,
-    similarities, take_turns_with_drift,
+    Evidence, Footprint, LabelOptions, Residual, absent_share, assign_units, can_tell_by_footprint, collided_units,
+    composite_units, is_wide_and_instant, keeps_a_clock, label, lies_at, missed_fraction, residual_units,
+    share_a_refractory_period, similarities, take_turns_with_drift,
 };
 use spikecube_base::{add_scaled, dot};
 use spikecube_model::{
@@ -353,11 +353,72 @@ mod composites {
     }
 
     #[test]
+    fn a_rare_sum_at_one_instant_is_composite_though_blurred() {
+        let mut sum = spike(10, 30.0, 0.0);
+        add_scaled(&mut sum, &spike(13, 13.0, 0.0), 1.0);
+        let preprocessing = preprocessing();
+        for (rate_hz, expected) in [(0.05, true), (2.0, false)] {
+            let mut list = [template(10, 30.0), template(13, 20.0), template_of(10, &sum)];
+            list.iter_mut().zip([5.0, 5.0, rate_hz]).for_each(|(template, rate_hz)| template.rate_hz = rate_hz);
+            assert_eq!(composite_units(&list, &preprocessing.probe, &preprocessing).unwrap(), [false, false, expected]);
+        }
+    }
+
+    #[test]
     fn a_neuron_that_only_resembles_a_sum_is_not() {
         assert_eq!(judged(&spike(13, 13.0, 0.0)), [false; 3], "both at one instant, and one under its size");
         assert_eq!(judged(&spike(13, 5.0, 30.0)), [false; 3], "a second part far under its template's size");
         assert_eq!(judged(&spike(7, 20.0, 30.0)), [false; 3], "a second part that no template has");
     }
+}
+
+mod collisions {
+    use super::*;
+
+    /// Whether a template of 1,000 spikes with `added` to it is collided, if that has `spikes`.
+    fn is_collided(added: &[f32], spikes: f32) -> bool {
+        let mut sum = spike(10, 30.0, 0.0);
+        add_scaled(&mut sum, added, 1.0);
+        let list = [template(10, 30.0), template_of(10, &sum)];
+        let preprocessing = preprocessing();
+        let collided = collided_units(&list, &[1000.0, spikes], &preprocessing.probe, &preprocessing).unwrap();
+        assert!(!collided[0]);
+        collided[1]
+    }
+
+    #[test]
+    fn a_few_spikes_with_something_beside_them_are_collided() {
+        assert!(is_collided(&spike(10, 15.0, 40.0), 50.0), "later");
+        assert!(is_collided(&spike(16, 15.0, 0.0), 50.0), "on other channels");
+    }
+
+    #[test]
+    fn a_busy_template_and_one_that_differs_on_the_core_are_not() {
+        assert!(!is_collided(&spike(10, 15.0, 40.0), 800.0));
+        assert!(!is_collided(&spike(12, 15.0, 0.0), 50.0));
+    }
+}
+
+#[test]
+fn a_unit_that_drift_takes_away_is_mua() {
+    let time = [0.25; 4];
+    assert_eq!(absent_share(&[0.5, 0.5, 0.0, 0.0], &time), 0.5);
+    assert_eq!(absent_share(&[0.45, 0.45, 0.05, 0.05], &time), 0.0, "a tenfold change of rate is no absence");
+    for (absent, expected) in [(0.5, Label::Mua), (0.1, Label::Good)] {
+        let mut evidence = Evidence::default();
+        evidence.spikes = 1000;
+        evidence.absent = absent;
+        assert_eq!(label(&evidence, &LabelOptions::default()), expected);
+    }
+}
+
+#[test]
+fn a_busy_unit_has_a_lower_threshold() {
+    let matching = Matching::default();
+    let gain = |rate_hz: f64| matching.for_rate(rate_hz).threshold.powi(2);
+    assert_eq!([0.0, 0.2].map(gain), [matching.threshold.powi(2); 2]);
+    assert!((gain(1.0) - gain(10.0) - 2.0 * 10f64.ln()).abs() < 1e-9);
+    assert_eq!(gain(100.0), gain(1000.0));
 }
 
 mod units {
@@ -393,6 +454,12 @@ mod units {
         let list = vec![template(22, 20.0), template(10, 60.0), template(30, 20.0), template(40, 20.0)];
         let trains = [following(&leader, 0.7, 0.01), leader, Vec::new(), train(2, 5.0)];
         assert_eq!(assigned(list, &trains, false), [None, Some(0), None, Some(1)]);
+    }
+
+    #[test]
+    fn a_template_at_the_threshold_is_background() {
+        let list = vec![template(10, 4.9), template(30, 9.0)];
+        assert_eq!(assigned(list, &[train(1, 5.0), train(2, 5.0)], false), [None, Some(0)]);
     }
 
     #[test]

@@ -13,6 +13,10 @@ const LEAST_COSINE: f32 = 0.6;
 /// or else each have nearly its full size.
 const LEAST_APART_MS: f64 = 0.15;
 const FULL_SIZE: f32 = 0.8;
+/// Chance collisions are blurred by their lags. So less will do, if the sum fires this many times more rarely than either
+/// part and their sizes add up to this. Those of a neuron between them add up to about 1.
+const RARER: f64 = 10.0;
+const LEAST_TOTAL_SIZE: f32 = 1.4;
 /// Each part has about its own size: a second part whose lag varies is blurred, and so smaller.
 const AMPLITUDES: std::ops::RangeInclusive<f32> = 0.5..=1.4;
 /// Less than this energy, in variances of the noise, is too little to be a second spike.
@@ -94,7 +98,10 @@ pub fn composite_units(templates: &[UnitTemplate], probe: &Probe, preprocessing:
         let amplitudes = [bb * on_a - ab * on_b, aa * on_b - ab * on_a].map(|value| value / (aa * bb - ab * ab));
         let unexplained = energies[unit] - amplitudes[0] * on_a - amplitudes[1] * on_b;
         let is_apart = first.lag.abs_diff(second.lag) >= preprocessing.samples_in(LEAST_APART_MS);
-        Ok((is_apart || amplitudes.iter().all(|&amplitude| amplitude >= FULL_SIZE))
+        let is_chance =
+            [&first, &second].iter().all(|part| RARER * templates[unit].rate_hz < templates[part.template].rate_hz)
+                && amplitudes[0] + amplitudes[1] >= LEAST_TOTAL_SIZE;
+        Ok((is_apart || is_chance || amplitudes.iter().all(|&amplitude| amplitude >= FULL_SIZE))
             && amplitudes.iter().all(|amplitude| AMPLITUDES.contains(amplitude))
             && unexplained < MOST_LEFT * dot(&left, &left))
     };
