@@ -153,3 +153,49 @@ fn joined(a: Cluster, b: Cluster, lag: isize, layout: &Layout) -> Cluster {
         far: host.far.clone(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use spikecube_core::Device;
+    use spikecube_synapse::Neighbourhoods;
+
+    use super::{super::far::Far, *};
+
+    const SAMPLES: usize = 8;
+    const RULE: MergeRule = MergeRule { distance: 2.5, share: 0.15, reach_um: 75.0, most_lag: 2 };
+
+    /// Spikes with these sizes on two channels, all in one of two displacement bins.
+    fn cluster(sizes: [f32; 2], count: f32, bin: usize) -> Cluster {
+        let course = [0.0, 0.0, -0.5, -1.0, -0.5, 0.2, 0.0, 0.0];
+        let mut bins = vec![Mean::default(); 2];
+        bins[bin] = Mean { count, waveform: sizes.iter().flat_map(|size| course.map(|value| size * value)).collect() };
+        Cluster { channel: 0, bins, far: Far::default() }
+    }
+
+    /// The spikes of each cluster that is left.
+    fn merged(a: Cluster, b: Cluster) -> Vec<f32> {
+        let probe = Probe::new(vec![[0.0, 0.0], [0.0, 20.0]]).unwrap();
+        let near = Neighbourhoods::new(&Device::host(), &probe, 50.0, 2).unwrap();
+        let basis: Vec<f32> = (0..SAMPLES * SAMPLES).map(|at| f32::from(at / SAMPLES == at % SAMPLES)).collect();
+        let layout = Layout { near: &near, basis: &basis, len: SAMPLES, before: 3, bins: 2 };
+        merge(vec![a, b], &RULE, &probe, &layout).unwrap().iter().map(Cluster::count).collect()
+    }
+
+    #[test]
+    fn clusters_are_one_within_their_noise_or_a_share_of_their_size() {
+        assert_eq!(merged(cluster([6.0, 2.0], 500.0, 0), cluster([6.0, 3.0], 100.0, 0)), [600.0]);
+        assert_eq!(merged(cluster([60.0, 20.0], 500.0, 0), cluster([60.0, 25.0], 100.0, 0)), [600.0]);
+        assert_eq!(merged(cluster([60.0, 20.0], 500.0, 0), cluster([60.0, 38.0], 100.0, 0)), [500.0, 100.0]);
+    }
+
+    #[test]
+    fn a_somewhat_smaller_copy_is_the_same_unit() {
+        assert_eq!(merged(cluster([60.0, 20.0], 500.0, 0), cluster([48.0, 16.0], 100.0, 0)), [600.0]);
+        assert_eq!(merged(cluster([60.0, 20.0], 500.0, 0), cluster([30.0, 10.0], 100.0, 0)), [500.0, 100.0]);
+    }
+
+    #[test]
+    fn clusters_at_different_displacements_may_differ_by_more() {
+        assert_eq!(merged(cluster([60.0, 20.0], 500.0, 0), cluster([60.0, 38.0], 100.0, 1)), [600.0]);
+    }
+}

@@ -212,21 +212,22 @@ pub fn learn(
     options.check()?;
     let learner = Learner::new(stream.device(), preprocessing, motion, matching, options)?;
     let mut sample = options.sample(stream);
-    let sampled_s = frames_in(stream, &sample) as f64 / preprocessing.sample_rate;
-    let fewest = ((options.min_rate_hz * sampled_s) as f32).max(FEWEST_SPIKES);
+    let seconds = |frames: u64| frames as f64 / preprocessing.sample_rate;
+    let fewest = ((options.min_rate_hz * seconds(frames_in(stream, &sample))) as f32).max(FEWEST_SPIKES);
     let mut templates = Templates::new(learner.bins, Vec::new());
     let mut warnings = Vec::new();
     for round in 0..=options.fit_rounds {
         stream.begin(if round == 0 { "detection" } else { "refining" })?;
-        // Until then all keep one threshold: a faint template would lower its own by the noise that it matched.
+        let frames = frames_in(stream, &sample);
         let is_last = round == options.fit_rounds;
         let observed = observe::observe(stream, &learner, &templates, &sample, !is_last)?;
         warnings.extend((round == 0 && observed.repeats_itself()).then_some(Warning::Repeats));
         stream.begin("clustering")?;
-        let clusters = learner.clusters(stream.device(), &templates.list, &observed, frames_in(stream, &sample))?;
+        let clusters = learner.clusters(stream.device(), &templates.list, &observed, frames)?;
         drop(observed);
         let mut clusters = learner.merged(clusters, fewest)?;
-        templates = learner.templates(&clusters, is_last.then_some(sampled_s))?;
+        // Until the last round all keep one threshold: a faint template would lower its own by the noise that it matched.
+        templates = learner.templates(&clusters, is_last.then_some(seconds(frames)))?;
 
         // As late as leaves one round to explore what it finds.
         if round == options.fit_rounds.saturating_sub(2) && (sample.len() as u64) < stream.chunks().count() {

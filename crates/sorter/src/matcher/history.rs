@@ -45,3 +45,23 @@ pub(super) fn extend(history: &mut Vec<NoiseLevels>, next: NoiseLevels) {
         *history = history.chunks(2).map(joined).collect();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_history_is_bounded_and_keeps_its_extremes() {
+        let mut history = Vec::new();
+        for chunk in 0..5_000 {
+            let levels = vec![if chunk == 777 { 3.0 } else { 1.0 }, if chunk == 4_321 { 0.0 } else { 1.0 }];
+            extend(&mut history, NoiseLevels { span: chunk..chunk + 1, levels });
+        }
+        assert!((MOST_STRETCHES / 2..=MOST_STRETCHES).contains(&history.len()));
+        assert!(history.array_windows().all(|[now, next]| now.span.end == next.span.start));
+        for stretch in &history {
+            assert_eq!(stretch.levels[0] == 3.0, stretch.span.contains(&777));
+            assert_eq!(stretch.levels[1] == 0.0, stretch.span.contains(&4_321));
+        }
+    }
+}
