@@ -78,7 +78,8 @@ fn the_locust_tetrode_has_three_clean_units(lab: &Lab) {
 fn the_neuropixels_2_excerpt_needs_no_flag(lab: &Lab) {
     let mut command = lab.size(lab.command("sort --out out"), lab.sorting("--end 0.1", "out"));
     let sorted = lab.result(run(command.arg(within("SPIKECUBE_TEST_NP2", "spikeglx"))), "out");
-    assert_eq!(sorted.phy.channel_map.as_ref().unwrap().len(), 384);
+    // Its reference site is marked unused.
+    assert_eq!(sorted.phy.channel_map.as_ref().unwrap().len(), 383);
     assert_eq!(BTreeSet::from_iter(sorted.phy.channel_shanks.as_ref().unwrap()).len(), 2);
     assert!(!sorted.warns(&["is likely"]) && !sorted.warns(&["implausible"]), "{}", sorted.stderr);
     assert!(lab.device != "host" || sorted.stderr.contains("chosen by auto") && !sorted.times().is_empty());
