@@ -10,6 +10,7 @@ mod far;
 pub(crate) mod layout;
 mod merge;
 mod observe;
+mod overlaps;
 mod split;
 mod survey;
 
@@ -165,8 +166,13 @@ impl<'a> Learner<'a> {
         observed: &Observed,
         frames: u64,
     ) -> Result<Vec<Cluster>> {
-        let residuals = residual_units(known, &observed.trains, frames, self.preprocessor.probe(), self.preprocessing)?;
-        split::split(device, observed, known, &residuals, self)
+        let probe = self.preprocessor.probe();
+        let residuals = residual_units(known, &observed.trains, frames, probe, self.preprocessing)?;
+        let is_dropped = |index: usize| {
+            residuals[index].is_some()
+                || overlaps::is_of_overlaps(index, known, &observed.trains, frames, probe, self.preprocessing)
+        };
+        split::split(device, observed, known, &(0..known.len()).map(is_dropped).collect::<Vec<_>>(), self)
     }
 
     fn merged(&self, clusters: Vec<Cluster>, fewest: f32) -> Result<Vec<Cluster>> {

@@ -1,7 +1,6 @@
 //! From groups of spikes to clusters.
 
 use rayon::prelude::*;
-use spikecube_analysis::curate::Residual;
 use spikecube_base::{add_scaled, dot, median};
 use spikecube_core::Device;
 use spikecube_model::UnitTemplate;
@@ -107,16 +106,16 @@ pub(super) fn parts(
     Ok(split_groups(device, &points, layout.dimensions(), options)?)
 }
 
-/// Splits the spikes of each template that is not one of the `residuals`, and the new ones on each channel.
+/// Splits the spikes of each template that is not `dropped`, and the new ones on each channel.
 pub(super) fn split(
     device: &Device,
     observed: &Observed,
     templates: &[UnitTemplate],
-    residuals: &[Option<Residual>],
+    dropped: &[bool],
     learner: &Learner,
 ) -> Result<Vec<Cluster>> {
     let layout = &learner.layout();
-    let kept = templates.iter().enumerate().filter(|&(index, _)| residuals[index].is_none());
+    let kept = templates.iter().enumerate().filter(|&(index, _)| !dropped[index]);
     let known = kept.map(|(index, template)| Candidate {
         group: &observed.matched[index],
         channel: template.channels[0],
