@@ -20,9 +20,13 @@ fn build_driver(lab: &Lab) {
     lab.put("driver.json", json!({ "file_format_version": "1.0.0", "ICD": driver }).to_string());
 }
 
-/// Sorts into one folder with `fault` at each of `moments` in turn, until a run is done with the device before its moment
+fn last_stage(ended: &Ended) -> Option<&str> {
+    Some(stages(&ended.stderr).last()?.1)
+}
+
+/// Sorts into one folder with `fault` at later and later moments, each a `step` after the last failure, until a run is done with the device before its moment
 /// comes. That run has picked up from all the others, and must give the bytes of one that met no fault.
-fn fail_at(lab: &Lab, fault: &str, moments: impl Iterator<Item = u32>) -> Vec<Ended> {
+fn fail_at(lab: &Lab, fault: &str, step: impl Fn(&Ended) -> u32) -> Vec<Ended> {
     build_driver(lab);
     let (arguments, mut failed) = (Signal::new(&tetrode(1.0)).save_wide(lab), Vec::new());
     let sort = |fault: &str, out: &str| {
@@ -31,7 +35,8 @@ fn fail_at(lab: &Lab, fault: &str, moments: impl Iterator<Item = u32>) -> Vec<En
         command.env("VK_DRIVER_FILES", &driver).env("VK_ICD_FILENAMES", &driver).env("DEVICE_FAULT", fault);
         Running::start(&mut command).wait()
     };
-    for moment in moments {
+    let mut moment = 0;
+    loop {
         let ended = sort(&format!("{fault}:{moment}"), "out");
         if fs::remove_file(lab.path("fault")).is_err() || ended.status == Some(0) {
             let unbroken = lab.result(sort("none", "unbroken"), "unbroken");
@@ -40,22 +45,24 @@ fn fail_at(lab: &Lab, fault: &str, moments: impl Iterator<Item = u32>) -> Vec<En
             break;
         }
         assert!(!lab.path("out/spike_times.npy").exists(), "{}", ended.stderr);
+        moment += step(&ended);
         failed.push(ended);
     }
     failed
 }
 
 fn a_lost_device_is_named_and_spoils_nothing(lab: &Lab) {
-    // Calibration makes about 90 submissions, and what follows about 30: the threads' timing decides the exact counts.
-    // Every later one is tried, since an upload meets a loss in a way of its own.
-    let failed = fail_at(lab, "lost", [0, 30, 60].into_iter().chain(80..));
+    // Calibration makes a few hundred submissions, much alike. Every later one is tried, since an upload meets a loss in a way
+    // of its own.
+    let failed =
+        fail_at(lab, "lost", |ended| if last_stage(ended).is_none_or(|stage| stage == "calibration") { 16 } else { 1 });
     failed.iter().for_each(|ended| _ = ended.expect(1, &["wgpu:0", "is lost", "another device"]));
-    let last_stages: Vec<_> = failed.iter().filter_map(|ended| Some(stages(&ended.stderr).last()?.1)).collect();
+    let last_stages: Vec<_> = failed.iter().filter_map(last_stage).collect();
     assert!(last_stages.contains(&"calibration") && last_stages.contains(&"refining"), "{last_stages:?}");
 }
 
 fn taken_memory_is_named_and_spoils_nothing(lab: &Lab) {
-    let failed = fail_at(lab, "full", 0..);
+    let failed = fail_at(lab, "full", |_| 1);
     failed[0].expect(1, &["wgpu:0 did not start", "Not enough memory"]);
     failed[1..].iter().for_each(|ended| _ = ended.expect(1, &["wgpu:0", "is out of memory", "--memory-budget"]));
     assert!(failed.len() >= 3);
