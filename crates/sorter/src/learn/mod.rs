@@ -165,12 +165,15 @@ impl<'a> Learner<'a> {
         known: &[UnitTemplate],
         observed: &Observed,
         frames: u64,
+        is_last: bool,
     ) -> Result<Vec<Cluster>> {
         let probe = self.preprocessor.probe();
         let residuals = residual_units(known, &observed.trains, frames, probe, self.preprocessing)?;
+        // In an earlier round, a template with a few poor matches may still grow into a neuron's.
         let is_dropped = |index: usize| {
             residuals[index].is_some()
-                || overlaps::is_of_overlaps(index, known, &observed.trains, frames, probe, self.preprocessing)
+                || is_last
+                    && overlaps::is_of_overlaps(index, known, &observed.trains, frames, probe, self.preprocessing)
         };
         split::split(device, observed, known, &(0..known.len()).map(is_dropped).collect::<Vec<_>>(), self)
     }
@@ -229,7 +232,7 @@ pub fn learn(
         let observed = observe::observe(stream, &learner, &templates, &sample, !is_last)?;
         warnings.extend((round == 0 && observed.repeats_itself()).then_some(Warning::Repeats));
         stream.begin("clustering")?;
-        let clusters = learner.clusters(stream.device(), &templates.list, &observed, frames)?;
+        let clusters = learner.clusters(stream.device(), &templates.list, &observed, frames, is_last)?;
         drop(observed);
         let mut clusters = learner.merged(clusters, fewest)?;
         // Until the last round all keep one threshold: a faint template would lower its own by the noise that it matched.
