@@ -68,6 +68,11 @@ pub(crate) fn list(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
+/// A path with no links or `..` in it, if it exists.
+pub(crate) fn real(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or(path.into())
+}
+
 /// The last part of a path.
 pub(crate) fn name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
@@ -94,7 +99,8 @@ pub(crate) fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T
 /// An open file of samples, which many threads can read at once.
 #[derive(Debug)]
 pub(crate) struct DataFile {
-    file: File,
+    /// `None` if it is opened for each read.
+    file: Option<File>,
     pub path: PathBuf,
     /// The size when it was opened.
     pub size: u64,
@@ -103,16 +109,25 @@ pub(crate) struct DataFile {
 impl DataFile {
     pub fn open(path: &Path) -> Result<Self> {
         let (file, size) = open(path)?;
-        Ok(Self { file, path: path.into(), size })
+        Ok(Self { file: Some(file), path: path.into(), size })
+    }
+
+    /// Closes the file between reads.
+    pub fn release(&mut self) {
+        self.file = None;
     }
 
     /// Fills `out` from byte `at` on.
     pub fn read(&self, mut at: u64, mut out: &mut [u8]) -> Result<()> {
+        let file = match &self.file {
+            Some(file) => file,
+            None => &open(&self.path)?.0,
+        };
         while !out.is_empty() {
             #[cfg(unix)]
-            let read = std::os::unix::fs::FileExt::read_at(&self.file, out, at);
+            let read = std::os::unix::fs::FileExt::read_at(file, out, at);
             #[cfg(windows)]
-            let read = std::os::windows::fs::FileExt::seek_read(&self.file, out, at);
+            let read = std::os::windows::fs::FileExt::seek_read(file, out, at);
             match read {
                 Ok(0) => {
                     let cause =

@@ -21,7 +21,7 @@ use npyz::{DType, NpyFile, NpyHeader, Order, TypeChar, WriterBuilder};
 
 use crate::{
     Result,
-    files::{self, bad, failed},
+    files::{self, DataFile, bad, failed},
 };
 
 /// A number that arrays can hold: `f32`, `f64` and the integers of 16 to 64 bits.
@@ -158,6 +158,45 @@ pub fn write<T: Element>(path: impl AsRef<Path>, shape: &[usize], values: &[T]) 
         let _ = std::fs::remove_file(&partial);
     }
     written
+}
+
+/// Reads single values of a list of `T`. The file's size gives its length: after a crash, Open Ephys's header says 0.
+pub(crate) struct Lookup<T> {
+    file: DataFile,
+    start: u64,
+    element: PhantomData<T>,
+}
+
+impl<T: Element> Lookup<T> {
+    pub(crate) fn open(path: &Path) -> Result<Self> {
+        let mut reader = BufReader::new(files::open(path)?.0);
+        let header =
+            NpyHeader::from_reader(&mut reader).map_err(|cause| bad(path, format!("not a .npy file ({cause})")))?;
+        if header.dtype() != T::default_dtype() {
+            return Err(bad(
+                path,
+                format!("its type is {}, not {}", header.dtype().descr(), T::default_dtype().descr()),
+            ));
+        }
+        let start = reader.stream_position().map_err(|cause| failed("read", path, cause))?;
+        Ok(Self { file: DataFile::open(path)?, start, element: PhantomData })
+    }
+
+    pub(crate) fn len(&self) -> u64 {
+        self.file.size.saturating_sub(self.start) / size_of::<T>() as u64
+    }
+
+    pub(crate) fn get(&self, index: u64) -> Result<T> {
+        let mut value = T::zeroed();
+        self.file.read(self.start + index * size_of::<T>() as u64, bytemuck::bytes_of_mut(&mut value))?;
+        Ok(value)
+    }
+
+    pub(crate) fn all(&self) -> Result<Vec<T>> {
+        let mut values = bytemuck::zeroed_vec(self.len() as usize);
+        self.file.read(self.start, bytemuck::cast_slice_mut(&mut values))?;
+        Ok(values)
+    }
 }
 
 /// Writes an array a block at a time, straight from the caller's memory.

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use spikecube_model::{MAX_CHANNELS, SourceInfo};
 
 use crate::{
-    Result,
+    Error, Result, Timeline,
     files::{DataFile, bad},
     mtscomp,
+    timing::{Numbered, Part, Timing},
 };
 
 /// Rates closer than this, relatively, are the same: a calibrated 30 kHz clock is off by less than 1 Hz.
@@ -44,6 +45,9 @@ pub(crate) struct Stream {
     /// The probe's serial number, and when the file was begun, as text that sorts by time.
     pub serial: Option<String>,
     pub begun: Option<String>,
+    pub timing: Timing,
+    /// Where the metadata has the times ready.
+    pub timeline: Option<Timeline>,
     pub warnings: Vec<String>,
     pub index: Option<mtscomp::Index>,
     /// `None` where only the metadata is there.
@@ -64,6 +68,8 @@ impl Stream {
             unused: Vec::new(),
             serial: None,
             begun: None,
+            timing: Timing::default(),
+            timeline: None,
             warnings: Vec::new(),
             index: None,
             file: None,
@@ -80,6 +86,44 @@ impl Stream {
         self.metadata.push(path);
         self.index = Some(index);
         Ok(())
+    }
+
+    /// Fills `out` with whole frames from frame `first` on. `id` tells this file from others in the `cache`.
+    pub fn read(&self, cache: &mtscomp::Cache, id: usize, first: u64, out: &mut [u8]) -> Result<()> {
+        let file = self.file.as_ref().ok_or_else(|| self.missing())?;
+        match &self.index {
+            Some(index) => index.read_frames(file, cache, id, first, out),
+            None => file.read(self.offset + first * self.info.frame_bytes() as u64, out),
+        }
+    }
+
+    pub fn missing(&self) -> Error {
+        bad(&self.data, "the data file is missing, and only its metadata is here: copy it to this place")
+    }
+
+    /// The time from the start of acquisition to the first frame, on the stream's own clock.
+    pub fn start_s(&self) -> Option<f64> {
+        self.timing.numbers.first().map(|first| first.sample as f64 / self.info.sample_rate)
+    }
+
+    /// The time from the first frame to the end of the last.
+    pub fn span_s(&self) -> f64 {
+        self.unbroken_parts().last().map_or(0, |last| last.elapsed + last.frames) as f64 / self.info.sample_rate
+    }
+
+    /// At least one.
+    pub fn unbroken_parts(&self) -> Vec<Part> {
+        let numbers = match &self.timing.numbers[..] {
+            [] => &[Numbered { frame: 0, sample: 0 }],
+            numbers => numbers,
+        };
+        let ends = numbers[1..].iter().map(|next| next.frame).chain([self.info.samples]);
+        let part = |(start, end): (&Numbered, u64)| Part {
+            first_frame: start.frame,
+            frames: end - start.frame,
+            elapsed: start.sample - numbers[0].sample,
+        };
+        numbers.iter().zip(ends).map(part).collect()
     }
 
     /// Whether anything tells the number of frames.

@@ -1,6 +1,7 @@
 //! Open Ephys recordings in the binary format, GUI 0.5 to 1.0.
 
 pub(crate) mod settings;
+pub(crate) mod timing;
 
 use std::path::{Path, PathBuf};
 
@@ -21,6 +22,9 @@ const LF_REFUSAL: &str = "this is the LF band, which holds no spikes: choose the
 #[derive(Deserialize)]
 struct Structure {
     continuous: Vec<Continuous>,
+    /// Read leniently: the samples can be sorted without them.
+    #[serde(default)]
+    events: serde_json::Value,
 }
 
 /// One stream of `structure.oebin`.
@@ -39,6 +43,9 @@ pub(crate) struct Continuous {
     stream_name: Option<String>,
     /// Before GUI 0.6.
     source_processor_sub_idx: Option<u64>,
+    /// The folders, within `events`, of the TTL lines that are timed by its samples.
+    #[serde(skip)]
+    ttl_folders: Vec<String>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -70,7 +77,14 @@ impl Channel {
 
 /// The streams of a `structure.oebin`.
 pub(crate) fn streams(path: &Path) -> Result<Vec<Continuous>> {
-    Ok(files::read_json::<Structure>(path)?.continuous)
+    let Structure { mut continuous, events } = files::read_json(path)?;
+    for folder in events.as_array().into_iter().flatten().filter_map(|events| events["folder_name"].as_str()) {
+        let source = folder.split_once(['/', '\\']).filter(|(_, kind)| kind.starts_with("TTL")).map(|parts| parts.0);
+        if let Some(stream) = continuous.iter_mut().find(|stream| Some(stream.folder()) == source) {
+            stream.ttl_folders.push(folder.into());
+        }
+    }
+    Ok(continuous)
 }
 
 impl Continuous {
@@ -78,11 +92,16 @@ impl Continuous {
         self.folder_name.trim_end_matches(['/', '\\'])
     }
 
+    /// The name that the GUI shows.
+    pub fn short_name(&self) -> &str {
+        self.stream_name.as_deref().unwrap_or(self.folder())
+    }
+
     fn is_neuropixels(&self) -> bool {
         ["Neuropix", "OneBox"].iter().any(|name| self.source_processor_name.contains(name))
     }
 
-    fn is_lf(&self) -> bool {
+    pub fn is_lf(&self) -> bool {
         self.is_neuropixels() && self.sample_rate < LOWEST_AP_RATE
     }
 
@@ -116,6 +135,8 @@ impl Continuous {
         let data = path.with_file_name("continuous").join(self.folder()).join("continuous.dat");
         let mut stream = Stream::new(FORMAT, info, &data);
         stream.metadata.push(path.into());
+        let ttl_folders = self.ttl_folders.iter().map(|folder| path.with_file_name("events").join(folder));
+        stream.timing.ttl_folders = ttl_folders.filter(|folder| folder.exists()).collect();
         if !electrodes {
             stream.refusal =
                 Some("this stream holds auxiliary inputs: choose a probe's AP stream with --stream".into());

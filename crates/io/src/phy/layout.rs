@@ -65,3 +65,8 @@ impl Layout {
         Self { positions, shanks, shifts }
     }
 }
+
+/// The channels' positions, of which no two are the same.
+pub(crate) fn distinct_positions(recording: &SourceInfo) -> Vec<[f64; 2]> {
+    Layout::new(recording, &mut Vec::new()).positions
+}

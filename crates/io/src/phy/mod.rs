@@ -25,6 +25,7 @@ mod read;
 mod write;
 
 pub use export::{Export, Features, Unit};
+pub(crate) use layout::distinct_positions;
 pub use read::{Folder, read};
 pub use spikecube_model::Label;
 pub use write::write;

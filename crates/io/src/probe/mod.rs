@@ -24,6 +24,8 @@ pub struct ProbeFile {
     pub columns: Vec<usize>,
     /// The positions and shanks of those contacts, in the same order.
     pub probe: Probe,
+    /// Whether the file has positions. A table of channels and shanks alone gets those of bundles of wires.
+    pub is_placed: bool,
     /// The columns of the recording: as the file states, else one more than the highest that it mentions.
     pub stored_channels: usize,
     /// The sample rate, which a Kilosort channel map may hold.
@@ -74,6 +76,7 @@ fn positions(points: npy::Array<f64>) -> Result<Draft> {
 struct Draft {
     /// The column, position and shank's label of each connected contact.
     contacts: Vec<(usize, [f64; 2], String)>,
+    is_bundled: bool,
     stored_channels: usize,
     sample_rate: Option<f64>,
     warnings: Vec<String>,
@@ -115,11 +118,18 @@ impl Draft {
         }
         let (positions, shanks) =
             self.contacts.iter().map(|(_, at, label)| (*at, names[&label.to_lowercase()])).unzip();
-        let Self { stored_channels, sample_rate, mut warnings, .. } = self;
+        let Self { is_bundled, stored_channels, sample_rate, mut warnings, .. } = self;
         let probe = Probe::with_shanks(positions, shanks)?;
         warnings.extend(crowded(&probe));
-        Ok(ProbeFile { columns, probe, stored_channels, sample_rate, warnings })
+        Ok(ProbeFile { columns, probe, is_placed: !is_bundled, stored_channels, sample_rate, warnings })
     }
+}
+
+/// Where a channel is taken to be if only its shank is known: its `rank`th, in two columns at the usual pitch of sites.
+pub(crate) fn bundled_position(shank: usize, rank: usize) -> [f64; 2] {
+    const PITCH_UM: f64 = 20.0;
+    const SHANK_PITCH_UM: f64 = 200.0;
+    [shank as f64 * SHANK_PITCH_UM + (rank % 2) as f64 * PITCH_UM, (rank / 2) as f64 * PITCH_UM]
 }
 
 /// A warning if the channels lie closer than a square grid of 1 µm would have them: no electrodes do.

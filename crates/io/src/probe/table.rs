@@ -1,18 +1,23 @@
 //! A table of x, y and shank, as a spreadsheet saves it or a person types it.
 
+use std::collections::HashMap;
+
 use spikecube_model::MAX_CHANNELS;
 
-use super::{Draft, micrometres};
+use super::{Draft, bundled_position, micrometres};
 use crate::{
     Error, Result,
     files::excerpt,
     table::{self, HEADER_ROWS, Row, SEPARATORS, is_comment, number, rows},
 };
 
+/// Up to this many channels of a shank are all neighbours, so that their order does not matter.
+const MOST_IN_A_BUNDLE: usize = 8;
+
 /// Where the values are in a row.
 struct Columns {
-    /// The column and the µm per unit, of x and of y.
-    axes: [(usize, f64); 2],
+    /// The column and the µm per unit, of x and of y. A table of channels and shanks has none.
+    axes: Option<[(usize, f64); 2]>,
     shank: Option<usize>,
     channel: Option<usize>,
     /// The names of the other columns.
@@ -48,7 +53,9 @@ pub(super) fn parse(text: &str) -> Result<Draft> {
             return contacts(&body, &columns, separator);
         }
     }
-    Err(Error::invalid("no columns named x and y were found: give a row for each channel, under the header x,y,shank"))
+    Err(Error::invalid(
+        "no columns named x and y were found: give a row for each channel, under the header x,y,shank, or channel,shank alone",
+    ))
 }
 
 /// Where a row's place is its channel, one that is commented out would move all those after it.
@@ -59,7 +66,7 @@ fn check_comments(rows: &[Row], columns: &Columns) -> Result<()> {
     let is_contact = |row: &&Row| {
         let cells = row.cells.iter().map(|cell| cell.trim_start_matches('#').trim()).skip_while(|cell| cell.is_empty());
         let cells: Vec<_> = cells.collect();
-        columns.axes.iter().all(|axis| cells.get(axis.0).is_some_and(|cell| number(cell).is_some()))
+        columns.axes.iter().flatten().all(|axis| cells.get(axis.0).is_some_and(|cell| number(cell).is_some()))
     };
     match rows.iter().filter(|row| is_comment(row)).find(is_contact) {
         Some(row) => Err(row.error("a row is commented out, and rows count the channels: add a column named channel")),
@@ -67,7 +74,7 @@ fn check_comments(rows: &[Row], columns: &Columns) -> Result<()> {
     }
 }
 
-/// The columns that a row names, if it names x and y.
+/// The columns that a row names, if it names x and y, or a channel and a shank alone.
 fn header(row: &Row, separator: u8) -> Result<Option<Columns>> {
     let mut found: [Vec<(usize, Option<f64>)>; 4] = Default::default();
     let mut unused = Vec::new();
@@ -94,6 +101,10 @@ fn header(row: &Row, separator: u8) -> Result<Option<Columns>> {
         found[role].push((column, scale));
     }
     let [x, y, shank, channel] = found.each_ref().map(|columns| columns.first().copied());
+    // Any other column might hold positions under a name that is not understood.
+    if let (None, None, Some(shank), Some(channel), 2) = (x, y, shank, channel, names.len()) {
+        return Ok(Some(Columns { axes: None, shank: Some(shank.0), channel: Some(channel.0), unused }));
+    }
     let (Some(x), Some(y)) = (x, y) else { return Ok(None) };
     if let Some(twice) = found.iter().find(|columns| columns.len() > 1) {
         let [a, b] = [0, 1].map(|at| excerpt(names[twice[at].0]));
@@ -115,7 +126,7 @@ fn header(row: &Row, separator: u8) -> Result<Option<Columns>> {
             );
         }
     }
-    let axes = [x, y].map(|(column, scale)| (column, scale.unwrap_or(1.0)));
+    let axes = Some([x, y].map(|(column, scale)| (column, scale.unwrap_or(1.0))));
     Ok(Some(Columns { axes, shank: shank.map(|found| found.0), channel: channel.map(|found| found.0), unused }))
 }
 
@@ -133,7 +144,12 @@ fn unnamed(body: &[&Row]) -> Result<Columns> {
     if width > 3 || (width == 3 && body.len() > 1 && (counts || !like_shanks)) {
         return Err(body[0].error("it is not clear what the columns are: add a header such as channel,x,y,shank"));
     }
-    Ok(Columns { axes: [(0, 1.0), (1, 1.0)], shank: (width == 3).then_some(2), channel: None, unused: Vec::new() })
+    Ok(Columns {
+        axes: Some([(0, 1.0), (1, 1.0)]),
+        shank: (width == 3).then_some(2),
+        channel: None,
+        unused: Vec::new(),
+    })
 }
 
 fn contacts(body: &[&Row], columns: &Columns, separator: u8) -> Result<Draft> {
@@ -156,22 +172,37 @@ fn contacts(body: &[&Row], columns: &Columns, separator: u8) -> Result<Draft> {
             .push(format!("no column is named channel, so rows are taken in stored order; not used: {names}"));
     }
     let shank_column = columns.shank.filter(|&column| body.iter().any(|row| !row.cell(column).is_empty()));
+    // The place of each shank among the others, and its channels so far.
+    let mut bundles = HashMap::<String, [usize; 2]>::new();
     for (row, channel) in body.iter().zip(channels) {
-        let [(x, x_scale), (y, y_scale)] = columns.axes;
-        let position = [row.number(x, "x")? * x_scale, row.number(y, "y")? * y_scale];
         let shank = shank_column.map_or("0", |column| row.cell(column));
         if shank.is_empty() {
             return Err(row.error("the shank is empty: give every channel one"));
         }
         let shank = number(shank).map_or(shank.into(), |number| number.to_string());
+        let position = match columns.axes {
+            Some([(x, x_scale), (y, y_scale)]) => [row.number(x, "x")? * x_scale, row.number(y, "y")? * y_scale],
+            None => {
+                let next = bundles.len();
+                let [place, channels] = bundles.entry(shank.to_lowercase()).or_insert([next, 0]);
+                *channels += 1;
+                bundled_position(*place, *channels - 1)
+            }
+        };
         draft.connect(channel, position, shank).map_err(|error| row.error(error))?;
+    }
+    draft.is_bundled = columns.axes.is_none();
+    if bundles.values().any(|&[_, channels]| channels > MOST_IN_A_BUNDLE) {
+        let warning = "it has no x and y, so each shank's channels are taken to lie in the order of their rows";
+        draft.warnings.push(format!("{warning}, in two columns 20 µm apart: add x and y if they do not"));
     }
     Ok(draft)
 }
 
 /// Refuses positions whose mark could separate thousands. A point is doubted where there are signs of decimal commas.
 fn check_marks(body: &[&Row], columns: &Columns, separator: u8) -> Result<()> {
-    let cells = body.iter().flat_map(|row| columns.axes.map(|(column, _)| (row, row.cell(column))));
+    let cells =
+        body.iter().flat_map(|row| columns.axes.into_iter().flatten().map(move |(column, _)| (row, row.cell(column))));
     let any = |test: fn(&str) -> bool| cells.clone().any(|(_, cell)| test(cell));
     // A decimal keeps its last zero only where every number is given the same digits.
     let padded = any(|cell| cell.contains('.') && cell.ends_with('0')) && any(|cell| !cell.contains('.'));

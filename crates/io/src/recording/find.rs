@@ -6,7 +6,7 @@ use std::{
 };
 
 use crate::{
-    Error, Result, companion,
+    Error, Result, cleaned, companion,
     files::{self, bad, failed},
     openephys::{self, Continuous, settings::Band},
     spikeglx,
@@ -16,13 +16,15 @@ use crate::{
 const MAX_ENTRIES: usize = 200_000;
 
 /// A stream that has been found, but not yet read.
-pub(super) enum Found {
+pub(crate) enum Found {
     SpikeGlx {
         meta: PathBuf,
         data: PathBuf,
     },
     OpenEphys(PathBuf, Continuous),
     Settings(PathBuf, Band),
+    /// The description that `spikecube clean` wrote.
+    Cleaned(PathBuf),
     /// A `.cbin` or raw file with no other metadata.
     Bare(PathBuf),
     /// Metadata that cannot be read. It is an error only if it is chosen.
@@ -36,27 +38,41 @@ impl Found {
             Self::SpikeGlx { meta, .. } => meta.with_extension(""),
             Self::OpenEphys(structure, stream) => structure.with_file_name(stream.folder()),
             Self::Settings(_, band) => return format!("{}/{}", band.serial, band.name),
-            Self::Bare(path) | Self::Damaged(path, _) => path.clone(),
+            Self::Bare(path) | Self::Cleaned(path) | Self::Damaged(path, _) => path.clone(),
         };
         path.strip_prefix(root).unwrap_or(&path).to_string_lossy().replace('\\', "/")
     }
 
-    fn is_auxiliary(&self) -> bool {
+    pub fn is_auxiliary(&self) -> bool {
         match self {
             Self::SpikeGlx { meta: path, .. } | Self::Bare(path) => spikeglx::is_auxiliary(path),
             Self::OpenEphys(_, stream) => stream.is_auxiliary(),
             Self::Settings(_, band) => band.is_auxiliary(),
-            Self::Damaged(..) => false,
+            Self::Cleaned(_) | Self::Damaged(..) => false,
         }
     }
 }
 
-/// The stream at `path`, and its name. Streams that cannot be sorted count only when nothing else is left.
-pub(super) fn find(path: &Path, wanted: Option<&str>, warnings: &mut Vec<String>) -> Result<(String, Found)> {
+/// Every stream at `path`, with its name.
+pub(crate) fn all(path: &Path, warnings: &mut Vec<String>) -> Result<Vec<(String, Found)>> {
     let is_folder = path.metadata().map_err(|cause| failed("open", path, cause))?.is_dir();
     let (root, found) =
         if is_folder { (path, in_folder(path, warnings)?) } else { (path.parent().unwrap_or(path), of_file(path)?) };
-    let mut found: Vec<_> = found.into_iter().map(|found| (found.name(root), found)).collect();
+    Ok(found.into_iter().map(|found| (found.name(root), found)).collect())
+}
+
+/// Which streams `--stream` means: those of that name, else those with its words.
+pub(crate) fn chosen(found: &[(String, Found)], wanted: Option<&str>) -> Vec<bool> {
+    let Some(wanted) = wanted else { return vec![true; found.len()] };
+    let part = wanted.replace('\\', "/").trim_matches('/').to_lowercase();
+    let names = || found.iter().map(|entry| entry.0.to_lowercase());
+    let is_exact = names().any(|name| name == part);
+    names().map(|name| if is_exact { name == part } else { has_words(&name, &part) }).collect()
+}
+
+/// The stream at `path`, and its name. Streams that cannot be sorted count only when nothing else is left.
+pub(super) fn find(path: &Path, wanted: Option<&str>, warnings: &mut Vec<String>) -> Result<(String, Found)> {
+    let mut found = all(path, warnings)?;
     if found.is_empty() {
         return Err(bad(path, "no recording is here: name a data file, or a folder with a .meta or structure.oebin"));
     }
@@ -71,20 +87,15 @@ pub(super) fn find(path: &Path, wanted: Option<&str>, warnings: &mut Vec<String>
         };
         found.iter().map(line).collect::<String>()
     };
-    let narrow = |found: &mut Vec<(String, Found)>, keep: &dyn Fn(&(String, Found)) -> bool| {
-        let any = found.iter().any(keep);
-        found.retain(|entry| !any || keep(entry));
-        any
-    };
-    if let Some(wanted) = wanted {
-        let part = wanted.replace('\\', "/").trim_matches('/').to_lowercase();
-        let exact = narrow(&mut found, &|entry| entry.0.to_lowercase() == part);
-        if !exact && !narrow(&mut found, &|entry| has_words(&entry.0.to_lowercase(), &part)) {
-            return Err(bad(path, format!("it has no stream {wanted:?}; give --stream one of:{}", listed(&found))));
-        }
+    let chosen = chosen(&found, wanted);
+    if let Some(wanted) = wanted.filter(|_| !chosen.contains(&true)) {
+        return Err(bad(path, format!("it has no stream {wanted:?}; give --stream one of:{}", listed(&found))));
     }
+    found = found.into_iter().zip(chosen).filter_map(|(entry, is_chosen)| is_chosen.then_some(entry)).collect();
     let choices = listed(&found);
-    narrow(&mut found, &|entry| !entry.1.is_auxiliary());
+    if found.iter().any(|entry| !entry.1.is_auxiliary()) {
+        found.retain(|entry| !entry.1.is_auxiliary());
+    }
     if found.len() > 1 {
         let message = "it holds several streams or recordings; give --stream a name, or a part that only one has:";
         return Err(bad(path, format!("{message}{choices}")));
@@ -100,6 +111,9 @@ fn has_words(name: &str, part: &str) -> bool {
 }
 
 fn of_file(path: &Path) -> Result<Vec<Found>> {
+    if let Some(description) = cleaned::description_of(path) {
+        return Ok(vec![Found::Cleaned(description)]);
+    }
     let of_structure = |structure: &Path, folder: Option<String>| -> Result<Vec<_>> {
         let mut streams = openephys::streams(structure)?;
         streams.retain(|stream| folder.as_ref().is_none_or(|folder| stream.folder() == folder));
@@ -161,6 +175,9 @@ fn in_folder(root: &Path, warnings: &mut Vec<String>) -> Result<Vec<Found>> {
             match files::extension(&path).as_str() {
                 _ if path.is_dir() => folders.push_back(path),
                 "meta" | "oebin" => described.push(path),
+                // A cleaned copy that is kept in its run's folder is not a second recording of that run.
+                _ if folder == root && name == cleaned::DESCRIPTION => described.push(path),
+                "bin" if cleaned::description_of(&path).is_some() => {}
                 "bin" | "cbin" if matches!(companion::find(&path, &["meta"]), Ok(Some(_))) => {}
                 // An AP file that has lost its .meta is still a second recording.
                 "bin" if companion::stem(&path).ends_with(".ap") => described.push(path),

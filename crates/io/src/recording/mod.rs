@@ -1,8 +1,10 @@
 //! The one entry point for recordings of every format.
 
-mod find;
-mod open;
+mod choice;
+pub(crate) mod find;
+pub(crate) mod open;
 mod options;
+mod other;
 
 use std::{
     collections::HashSet,
@@ -10,11 +12,16 @@ use std::{
     time::UNIX_EPOCH,
 };
 
-use serde_json::json;
+use serde_json::{Value, json};
 use spikecube_model::{Probe, Source, SourceInfo};
 
-pub use self::options::Options;
-use crate::{Error, ProbeFile, Result, files::bad, mtscomp, stream::Stream};
+pub use self::{options::Options, other::OtherFormat};
+use crate::{
+    Error, ProbeFile, Result, Timeline,
+    files::{self, bad, real},
+    mtscomp,
+    stream::Stream,
+};
 
 /// A SpikeGLX, Open Ephys, mtscomp or raw recording of one or more files, open read-only.
 #[derive(Debug)]
@@ -23,9 +30,12 @@ pub struct Recording {
     /// At least one.
     streams: Vec<Stream>,
     name: String,
+    /// The columns that the metadata says not to use.
+    unused: Vec<usize>,
     data_files: Vec<PathBuf>,
     warnings: Vec<String>,
     fingerprint: String,
+    timeline: Timeline,
     cache: mtscomp::Cache,
 }
 
@@ -40,10 +50,25 @@ impl Recording {
         let probe = options.probe.as_ref().map(ProbeFile::read).transpose()?;
         let (mut names, mut streams, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
         for path in paths {
-            let (name, found) = find::find(path.as_ref(), options.stream.as_deref(), &mut warnings)?;
-            streams.push(open::stream(found, options, probe.as_ref())?);
+            let path = path.as_ref();
+            let opened = find::find(path, options.stream.as_deref(), &mut warnings)
+                .and_then(|(name, found)| Ok((name, open::stream(found, options, probe.as_ref())?)));
+            let (name, stream) = opened.map_err(|error| with_other_route(error, path, options))?;
+            streams.push(stream);
             names.push(name);
         }
+        warnings.extend(probe.into_iter().flat_map(|probe| probe.warnings));
+        Self::join(&names, streams, options, None, warnings)
+    }
+
+    /// Joins open files. Without a `timeline`, they are on their own clock.
+    pub(crate) fn join(
+        names: &[String],
+        streams: Vec<Stream>,
+        options: &Options,
+        timeline: Option<Timeline>,
+        mut warnings: Vec<String>,
+    ) -> Result<Self> {
         let Some(first) = streams.first() else { return Err(Error::invalid("no recording was given: name one")) };
         let mut info = first.info.clone();
         if first.aligned {
@@ -58,13 +83,20 @@ impl Recording {
             info.boundaries.push(info.samples);
             info.samples = info.samples.saturating_add(next.info.samples);
         }
+        options.group_tetrodes(&mut info, &mut warnings)?;
         leave_out_unused(&mut info, &streams, &mut warnings)?;
+        let used = info.channels.clone();
+        options.choose(&mut info)?;
 
-        if let Some([early, late]) = streams.array_windows().find(|[a, b]| b.begun.is_some() && b.begun < a.begun) {
+        if let Some([early, late]) =
+            streams.array_windows().find(|[a, b]| is_earlier(b, a)).filter(|_| timeline.is_none())
+        {
             let [early, late] = [early, late].map(|stream| stream.data.display());
-            warnings.push(format!("{late} was recorded before {early}, but is joined after it: check their order"));
+            let fix = "check their order, or name the run's folder, whose files are joined in the order of their times";
+            warnings.push(format!("{late} was recorded before {early}, but is joined after it: {fix}"));
         }
-        warnings.extend(probe.into_iter().flat_map(|probe| probe.warnings));
+        let stored = first.timeline.clone().filter(|stored| stored.check(info.samples).is_ok());
+        let timeline = timeline.or(stored).unwrap_or_else(|| Timeline::of_streams(&streams, &mut warnings));
         for warning in streams.iter().flat_map(|stream| &stream.warnings) {
             if !warnings.contains(warning) {
                 warnings.push(warning.clone());
@@ -77,6 +109,8 @@ impl Recording {
             data_files: streams.iter().map(|stream| stream.data.clone()).collect(),
             warnings,
             fingerprint: files.chain(&options.probe).map(|path| stamp(path)).collect(),
+            unused: first.info.channels.iter().copied().filter(|column| used.binary_search(column).is_err()).collect(),
+            timeline,
             streams,
             cache: mtscomp::Cache::default(),
         })
@@ -90,6 +124,21 @@ impl Recording {
     /// The bytes before the first frame of each data file.
     pub fn data_offset(&self) -> u64 {
         self.streams[0].offset
+    }
+
+    /// When each frame was taken.
+    pub fn timeline(&self) -> &Timeline {
+        &self.timeline
+    }
+
+    /// The file in which the probe recorded its LFP apart from these samples, as Neuropixels 1.0 does.
+    pub fn lf_file(&self) -> Option<PathBuf> {
+        let data = &self.data_files[0];
+        let folder = data.parent()?;
+        let spikeglx = data.with_file_name(files::name(data).replace(".ap.", ".lf."));
+        let open_ephys = files::name(folder).strip_suffix("-AP").map(|probe| format!("{probe}-LFP"));
+        let open_ephys = open_ephys.map(|name| folder.with_file_name(name).join("continuous.dat"));
+        open_ephys.into_iter().chain([spikeglx]).find(|file| file != data && file.exists())
     }
 
     /// What the user should be told about how the recording was read.
@@ -108,30 +157,21 @@ impl Recording {
     pub fn describe(&self) -> String {
         let first = &self.streams[0];
         let info = &first.info;
-        let unused: Vec<_> =
-            info.channels.iter().filter(|column| self.info.channels.binary_search(column).is_err()).collect();
-        let described = json!({
+        // Tetrodes are the user's word, and not the metadata's.
+        let probe = info.probe.as_ref().or(self.info.probe.as_ref().filter(|_| info.channels == self.info.channels));
+        let own = json!({
             "format": first.format,
             "stream": self.name,
             "files": self.data_files.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>(),
-            "file_boundaries": self.info.boundaries,
             "offset": first.offset,
-            "dtype": info.sample_type.to_string(),
-            "sample_rate": info.sample_rate,
             "samples": self.streams.iter().all(Stream::has_length).then_some(self.info.samples),
-            "stored_channels": info.stored_channels,
-            "channels": info.channels.len(),
-            "channel_columns": info.channels,
-            "unused_columns": unused,
-            "uv_per_bit": info.uv_per_bit,
-            "positions": info.probe.as_ref().map(Probe::positions),
-            "shanks": info.probe.as_ref().map(Probe::shanks),
-            "sample_shifts": info.sample_shifts,
+            "unused_columns": self.unused,
+            "start_s": self.timeline.seconds(0),
             "sample_shifts_corrected": first.aligned,
             "sortable": self.check_sortable().is_ok(),
             "warnings": self.warnings,
         });
-        format!("{described:#}")
+        description(own, info, probe, &self.info)
     }
 }
 
@@ -142,7 +182,7 @@ impl Source for Recording {
             if let Some(refusal) = &stream.refusal {
                 return Err(bad(&stream.data, refusal));
             }
-            stream.file.as_ref().ok_or_else(|| missing(stream))?;
+            stream.file.as_ref().ok_or_else(|| stream.missing())?;
         }
         if self.info.samples == 0 {
             return Err(bad(&self.data_files[0], "it holds no samples: name the file that was recorded"));
@@ -163,15 +203,27 @@ impl Source for Recording {
             let local = first - part.checked_sub(1).map_or(0, |before| self.info.boundaries[before]);
             let frames = (stream.info.samples - local).min((out.len() / frame) as u64);
             let (piece, rest) = out.split_at_mut(frames as usize * frame);
-            let file = stream.file.as_ref().ok_or_else(|| missing(stream))?;
-            match &stream.index {
-                Some(index) => index.read_frames(file, &self.cache, part, local, piece)?,
-                None => file.read(stream.offset + local * frame as u64, piece)?,
-            }
+            stream.read(&self.cache, part, local, piece)?;
             (first, out) = (first + frames, rest);
         }
         Ok(())
     }
+}
+
+/// The keys of `own`, with those that every format has: of all the `neural` channels, and of those that are `sorted`.
+fn description(mut own: Value, neural: &SourceInfo, probe: Option<&Probe>, sorted: &SourceInfo) -> String {
+    own["file_boundaries"] = json!(sorted.boundaries);
+    own["dtype"] = json!(neural.sample_type.to_string());
+    own["sample_rate"] = json!(neural.sample_rate);
+    own["stored_channels"] = json!(neural.stored_channels);
+    own["channels"] = json!(neural.channels.len());
+    own["channel_columns"] = json!(neural.channels);
+    own["sorted_columns"] = json!(sorted.channels);
+    own["uv_per_bit"] = json!(neural.uv_per_bit);
+    own["positions"] = json!(probe.map(Probe::positions));
+    own["shanks"] = json!(probe.map(Probe::shanks));
+    own["sample_shifts"] = json!(neural.sample_shifts);
+    format!("{own:#}")
 }
 
 /// Takes out of `info` the channels that any of the files says not to use.
@@ -185,20 +237,24 @@ fn leave_out_unused(info: &mut SourceInfo, streams: &[Stream], warnings: &mut Ve
         warnings.push("the metadata marks every channel as unused, so the marks are ignored".into());
         return Ok(());
     }
-    info.probe = info.probe.as_ref().map(|probe| probe.select(&kept)).transpose()?;
-    for list in [&mut info.uv_per_bit, &mut info.sample_shifts].into_iter().flatten() {
-        *list = kept.iter().map(|&at| list[at]).collect();
+    choice::keep(info, &kept)
+}
+
+/// Whether `a` was recorded before `b`. The computer's clock is stored in whole seconds, and triggers may be shorter.
+fn is_earlier(a: &Stream, b: &Stream) -> bool {
+    match a.start_s().zip(b.start_s()) {
+        Some((a_s, b_s)) if a.timing.gate.is_some() && a.timing.gate == b.timing.gate => a_s < b_s,
+        _ => a.begun.is_some() && a.begun < b.begun,
     }
-    info.channels.retain(|column| !unused.contains(column));
-    Ok(())
 }
 
-fn missing(stream: &Stream) -> Error {
-    bad(&stream.data, "the data file is missing, and only its metadata is here: copy it to this place")
-}
-
-fn real(path: &Path) -> PathBuf {
-    path.canonicalize().unwrap_or(path.into())
+/// Names the way to a format that only SpikeInterface reads. Where flags describe it as raw, their fault is named too.
+fn with_other_route(error: Error, path: &Path, options: &Options) -> Error {
+    match OtherFormat::of(path).filter(|_| error.is_bad_input()) {
+        Some(format) if options.sample_rate.is_some() => Error::invalid(format!("{error}\n{}", format.refusal())),
+        Some(format) => format.refusal(),
+        None => error,
+    }
 }
 
 /// One file's line of the fingerprint.

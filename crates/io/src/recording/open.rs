@@ -4,16 +4,18 @@ use std::path::Path;
 
 use super::{find::Found, options::Options};
 use crate::{
-    ProbeFile, Result, companion,
+    ProbeFile, Result, cleaned, companion,
     files::{self, DataFile, within},
-    mtscomp, spikeglx,
+    mtscomp, openephys, spikeglx,
     stream::Stream,
 };
 
-pub(super) fn stream(found: Found, options: &Options, probe: Option<&ProbeFile>) -> Result<Stream> {
+pub(crate) fn stream(found: Found, options: &Options, probe: Option<&ProbeFile>) -> Result<Stream> {
     let compressed = |data: &Path| files::extension(data) == "cbin";
     let index_path = |data: &Path| companion::expect(data, &["ch"]);
+    let structure = if let Found::OpenEphys(path, _) = &found { Some(path.clone()) } else { None };
     let mut stream = match found {
+        Found::Cleaned(path) => cleaned::read(&path)?,
         Found::SpikeGlx { meta, data } => spikeglx::read(&meta, &data)?,
         Found::OpenEphys(path, stream) => stream.read(&path, probe.is_some())?,
         Found::Settings(path, band) => band.read(&path)?,
@@ -31,6 +33,9 @@ pub(super) fn stream(found: Found, options: &Options, probe: Option<&ProbeFile>)
         stream.file = Some(DataFile::open(&stream.data)?);
     }
     stream.measure()?;
+    if let Some(structure) = structure {
+        openephys::timing::read(&structure, &mut stream);
+    }
     within(stream.metadata.first().unwrap_or(&stream.data), stream.info.check())?;
     Ok(stream)
 }

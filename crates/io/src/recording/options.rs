@@ -1,6 +1,9 @@
 //! What the user says about a recording, and how that is held against its metadata.
 
-use std::{fmt::Display, path::PathBuf};
+use std::{
+    fmt::Display,
+    path::{Path, PathBuf},
+};
 
 use spikecube_model::{Probe, SampleType, SourceInfo};
 
@@ -38,9 +41,29 @@ pub struct Options {
     pub uv_per_bit: Option<f64>,
     /// Bytes before the first frame of each raw file.
     pub offset: Option<u64>,
+    /// Stored columns, counted from 0, that are left out.
+    pub bad_channels: Vec<usize>,
+    /// The one shank whose channels are kept.
+    pub shank: Option<u32>,
+    /// Whether each four neural channels in a row are a tetrode, and so a shank. It takes the place of a probe.
+    pub tetrodes: bool,
 }
 
 impl Options {
+    /// Holds these options against a recording that another program reads, and fills in and narrows its description.
+    ///
+    /// `name` stands for it in messages. Fails as [`Recording::open`](crate::Recording::open) does on its options.
+    pub fn apply_to(&self, info: SourceInfo, name: &Path, warnings: &mut Vec<String>) -> Result<SourceInfo> {
+        info.check()?;
+        let probe = self.probe.as_ref().map(ProbeFile::read).transpose()?;
+        let mut stream = Stream::new("other", info, name);
+        self.apply(&mut stream, probe.as_ref())?;
+        warnings.extend(probe.into_iter().flat_map(|probe| probe.warnings).chain(stream.warnings));
+        self.group_tetrodes(&mut stream.info, warnings)?;
+        self.choose(&mut stream.info)?;
+        Ok(stream.info)
+    }
+
     /// A file without metadata.
     pub(super) fn raw(&self, path: PathBuf, probe: Option<&ProbeFile>) -> Result<Stream> {
         let extension = files::extension(&path);
@@ -120,7 +143,7 @@ fn wire(stream: &mut Stream, file: &ProbeFile, source: &str) -> Result<()> {
         }
         Some(held) => {
             let held = held.select(&kept)?;
-            if let Some(at) = first_misplaced(&file.probe, &held) {
+            if let Some(at) = first_misplaced(&file.probe, &held).filter(|_| file.is_placed) {
                 let (column, given, held) = (file.columns[at], file.probe.positions()[at], held.positions()[at]);
                 return Err(Error::invalid(format!(
                     "it has channel {column} at {given:?}, but the recording's metadata has it at {held:?}, and no shift \

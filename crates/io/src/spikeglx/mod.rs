@@ -3,6 +3,7 @@
 mod catgt;
 mod imro;
 mod meta;
+pub(crate) mod timing;
 
 use std::path::Path;
 
@@ -57,6 +58,7 @@ fn describe(meta: &Meta, data: &Path) -> Result<Stream> {
     } else {
         analog(meta, prefix, &mut stream)?;
     }
+    stream.timing = timing::read(meta, device, &stream);
     Ok(stream)
 }
 

@@ -1,13 +1,16 @@
 //! The crate as its users call it.
 
 mod arrays;
+mod choosing;
 mod damage;
 mod events;
+mod made_run;
 mod openephys;
 mod phy;
 mod probes;
 mod public_data;
 mod raw;
+mod runs;
 mod sort_model;
 mod spikeglx;
 
