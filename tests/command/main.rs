@@ -15,6 +15,7 @@ mod interruption;
 mod lab;
 mod limits;
 mod public_data;
+mod runs;
 mod signal;
 mod usage;
 
@@ -65,6 +66,7 @@ fn main() -> ExitCode {
         interruption::HOST_CASES,
         limits::HOST_CASES,
         public_data::HOST_CASES,
+        runs::HOST_CASES,
     ];
     let on_wgpu = [
         #[cfg(target_os = "linux")]

@@ -21,7 +21,8 @@ pub const CASES: &[Case] = cases![
     the_neuropixels_2_excerpt_needs_no_flag
 ];
 
-pub const HOST_CASES: &[Case] = cases![info_agrees_with_the_public_readers, a_folder_of_several_recordings_lists_them];
+pub const HOST_CASES: &[Case] =
+    cases![info_agrees_with_the_public_readers, a_folder_of_several_recordings_is_joined_or_chosen_from];
 
 fn within(variable: &str, name: &str) -> PathBuf {
     std::path::absolute(env::var_os(variable).unwrap_or_else(|| panic!("set {variable}"))).unwrap().join(name)
@@ -119,9 +120,10 @@ fn info_agrees_with_the_public_readers(lab: &Lab) {
     assert_eq!(info(lab.command("info --json").arg(data("mtscomp")))["samples"], 10_000);
 }
 
-fn a_folder_of_several_recordings_lists_them(lab: &Lab) {
+fn a_folder_of_several_recordings_is_joined_or_chosen_from(lab: &Lab) {
     let node = within("SPIKECUBE_TEST_NP2", "openephys");
-    run(lab.sorting("", "out").arg(&node)).expect(2, &["--stream", "recording1", "recording2"]);
+    let joined = lab.result(run(lab.sorting("", "joined").arg(&node)), "joined");
+    assert_eq!(joined.summary["recording"]["boundaries"], serde_json::json!([1000]));
     let sorted = lab.result(run(lab.sorting("--stream recording2", "out").arg(&node)), "out");
     assert_eq!(sorted.summary["recording"]["end_sample"], 1000);
 }

@@ -4,7 +4,12 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, ValueEnum};
 use spikecube_core::DeviceSpec;
-use spikecube_model::SampleType;
+use spikecube_io::Run;
+use spikecube_model::{MAX_CHANNELS, SampleType};
+
+use crate::{Result, input::Input};
+
+const CHOOSING: &str = "Which part of it";
 
 const EXAMPLES: &str = "Examples:
   spikecube demo
@@ -18,13 +23,21 @@ const INFO_EXAMPLES: &str = "Examples:
   spikecube info run_g0_t0.imec0.ap.meta --json";
 
 const SORT_EXAMPLES: &str = "Examples:
-  SpikeGLX or Open Ephys:  spikecube sort run_g0_imec0 --out sorted
+  Every probe of a run:    spikecube sort run_g0 run_g1 --events nidq:3 --out sorted
+  One probe's shank:       spikecube sort run_g0 --stream imec1 --shank 2 --bad-channels 3,7 --out sorted
   One of several streams:  spikecube sort \"Record Node 104\" --stream ProbeA-AP --out sorted
   Raw binary:              spikecube sort data.bin --sample-rate 30000 --probe probe.json --out sorted
+  Tetrodes:                spikecube sort data.bin --sample-rate 30000 --channels 32 --tetrodes --out sorted
   Two files as one:        spikecube sort run_g0_t0.imec0.ap.bin run_g0_t1.imec0.ap.bin --out sorted
   The first minute:        spikecube sort run_g0_imec0 --end 60 --device cuda:1 --memory-budget 4GiB --out trial
 
 After an interruption, the same command picks up from the last finished stage.";
+
+const CLEAN_EXAMPLES: &str = "Examples:
+  spikecube clean run_g0_imec0 --out cleaned
+  spikecube clean run_g0 --stream imec1 --band lfp --out lfp
+
+`spikecube sort cleaned` and SpikeInterface's `load(\"cleaned\")` open the result.";
 
 const VALIDATE_EXAMPLES: &str = "Examples:
   spikecube validate run_g0_imec0 --end 300
@@ -48,9 +61,12 @@ pub enum Command {
     /// Describe a recording
     #[command(after_help = INFO_EXAMPLES)]
     Info(Info),
-    /// Sort a recording into a Phy folder, with a report
+    /// Sort a recording, or each probe of a run, into a Phy folder with a report
     #[command(after_help = SORT_EXAMPLES)]
     Sort(Sort),
+    /// Write the cleaned, motion-corrected spike band, or the LFP, as int16
+    #[command(after_help = CLEAN_EXAMPLES)]
+    Clean(Clean),
     /// Add known units to a recording as it is read, sort it, and count those that come back
     #[command(after_help = VALIDATE_EXAMPLES)]
     Validate(Job),
@@ -95,7 +111,7 @@ pub struct Info {
 
 #[derive(Args)]
 pub struct Sort {
-    /// The Phy folder to write
+    /// The Phy folder to write; several probes each get one within it
     #[arg(long, value_name = "DIR")]
     pub out: PathBuf,
     /// Replace a finished sort in DIR; curation is moved aside
@@ -103,6 +119,29 @@ pub struct Sort {
     pub overwrite: bool,
     #[command(flatten)]
     pub job: Job,
+}
+
+#[derive(Args)]
+pub struct Clean {
+    /// The folder to write, with traces.bin and its descriptions
+    #[arg(long, value_name = "DIR")]
+    pub out: PathBuf,
+    /// What to keep of the signal
+    #[arg(long, ignore_case = true, default_value = "ap")]
+    pub band: Band,
+    /// Replace a cleaned recording in DIR
+    #[arg(long)]
+    pub overwrite: bool,
+    #[command(flatten)]
+    pub job: Job,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Band {
+    /// The spike band as a sort cleans it, moved back against the drift
+    Ap,
+    /// Below 500 Hz, at about 2.5 kHz
+    Lfp,
 }
 
 /// What to sort, how, and where.
@@ -117,8 +156,8 @@ pub struct Job {
     /// Settings that differ from the defaults, as lines such as `highpass_hz = 250`
     #[arg(long, value_name = "FILE.toml")]
     pub config: Option<PathBuf>,
-    /// Times of stimuli in seconds, with optional durations, as text, CSV or .npy: the artefact at each is subtracted
-    #[arg(long, value_name = "FILE")]
+    /// Times of stimuli in seconds, with optional durations, as text, CSV or .npy; or a digital input of the run, as nidq:3. The artefact at each is subtracted
+    #[arg(long, value_name = "FILE|LINE")]
     pub events: Option<PathBuf>,
     #[command(flatten)]
     pub recording: Recording,
@@ -161,14 +200,23 @@ pub enum Selection {
 #[derive(Args)]
 #[command(next_help_heading = "What the recording's metadata does not say")]
 pub struct Recording {
-    /// A data file, its metadata file or a folder; several are joined in the order given
+    /// A data file, its metadata file or a folder; several are joined in the order given, and the folders of one run in the order of their times
     #[arg(value_name = "RECORDING", required = true, help_heading = None)]
     paths: Vec<PathBuf>,
-    /// Where the channels are: probeinterface or Kilosort JSON, .prb, chanMap.mat, or a table of x, y and shank
+    /// Where the channels are: probeinterface or Kilosort JSON, .prb, chanMap.mat, or a table of x,y,shank or of channel,shank
     #[arg(long, value_name = "FILE")]
     probe: Option<PathBuf>,
+    /// Take each four channels in a row for a tetrode
+    #[arg(long, conflicts_with = "probe")]
+    tetrodes: bool,
+    /// Channels to leave out, counted from 0, as 3,7,120-127
+    #[arg(long, value_name = "LIST", value_parser = channel_list, help_heading = CHOOSING)]
+    bad_channels: Vec<ChannelList>,
+    /// Only this shank, counted as `info --json` does
+    #[arg(long, value_name = "N", help_heading = CHOOSING)]
+    shank: Option<u32>,
     /// Which of a folder's streams
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", help_heading = CHOOSING)]
     stream: Option<String>,
     /// Samples per second of each channel
     #[arg(long, value_name = "HZ", allow_negative_numbers = true)]
@@ -188,12 +236,25 @@ pub struct Recording {
 }
 
 impl Recording {
-    pub fn open(&self) -> spikecube_io::Result<spikecube_io::Recording> {
+    /// With its probes on one clock.
+    pub fn open(&self) -> Result<Input> {
+        Input::open(&self.paths, &self.options(), Run::open)
+    }
+
+    /// From its metadata alone.
+    pub fn describe(&self) -> Result<Input> {
+        Input::open(&self.paths, &self.options(), Run::open_unsynchronised)
+    }
+
+    fn options(&self) -> spikecube_io::Options {
         let mut options = spikecube_io::Options::default();
         (options.probe, options.stream) = (self.probe.clone(), self.stream.clone());
         (options.sample_rate, options.channels, options.dtype) = (self.sample_rate, self.channels, self.dtype);
         (options.uv_per_bit, options.offset) = (self.uv_per_bit, self.offset);
-        spikecube_io::Recording::open(&self.paths, &options)
+        options.bad_channels = self.bad_channels.iter().flat_map(|list| list.0.iter().copied()).collect();
+        options.shank = self.shank;
+        options.tetrodes = self.tetrodes;
+        options
     }
 }
 
@@ -222,6 +283,23 @@ fn size(text: &str) -> Result<u64, String> {
     }
 }
 
+#[derive(Clone, Debug, PartialEq)]
+struct ChannelList(Vec<usize>);
+
+/// Numbers and ranges with both ends, as people type them, SpikeGLX shows them or Python prints a list.
+fn channel_list(text: &str) -> Result<ChannelList, String> {
+    let number = |text: &str| text.parse::<usize>().ok().filter(|&channel| channel < MAX_CHANNELS);
+    let mut channels = Vec::new();
+    for item in text.split([',', ';', ' ', '\t', '\r', '\n', '[', ']']).filter(|item| !item.is_empty()) {
+        let (first, last) = item.split_once(['-', ':']).unwrap_or((item, item));
+        match number(first).zip(number(last)).filter(|(first, last)| first <= last) {
+            Some((first, last)) => channels.extend(first..=last),
+            None => return Err(format!("{item:?} is no channel or range: give numbers from 0, as 3,7,120-127")),
+        }
+    }
+    Ok(ChannelList(channels))
+}
+
 #[cfg(test)]
 mod tests {
     use clap::CommandFactory;
@@ -231,6 +309,16 @@ mod tests {
     #[test]
     fn the_definition_is_consistent() {
         Command::command().debug_assert();
+    }
+
+    #[test]
+    fn channels_are_read_as_people_type_them() {
+        for text in ["3,5,6,7", "3, 5-7", "[3, 5, 6, 7]", "3;5:7,", " 3 5 6 7\n"] {
+            assert_eq!(channel_list(text), Ok(ChannelList(vec![3, 5, 6, 7])), "{text}");
+        }
+        for text in ["-1", "7-5", "3.5", "AP3", "0-99999999999", "5 - 7"] {
+            assert!(channel_list(text).is_err(), "{text}");
+        }
     }
 
     #[test]

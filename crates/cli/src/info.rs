@@ -2,12 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use spikecube_model::{Probe, Source};
+use serde_json::{Value, json};
+use spikecube_model::Probe;
 
 use crate::{
     Result,
     args::Info,
     console::{counted, print, warn},
+    input::{Input, Opened},
 };
 
 /// As `2.5` or `0 to 3`.
@@ -23,13 +25,41 @@ fn layout(probe: &Probe) -> String {
 }
 
 pub fn run(args: &Info) -> Result<()> {
-    let recording = args.recording.open()?;
-    let (info, described) = (recording.info(), recording.describe());
-    warn(recording.warnings());
-    if args.json {
-        return print(described);
+    let probes = match args.recording.describe()? {
+        Input::Run(run) if run.probes.len() > 1 => run.probes,
+        input => {
+            let opened = input.into_only()?;
+            warn(&opened.origin.warnings);
+            return if args.json { print(&opened.description) } else { show(&opened) };
+        }
+    };
+    let mut listed = Vec::new();
+    for probe in probes {
+        let opened = probe.recording.map(Opened::from);
+        opened.iter().for_each(|opened| warn(&opened.origin.warnings));
+        if args.json {
+            let mut described = opened.as_ref().map_or_else(|error| json!({ "error": error.to_string() }), parsed);
+            described["name"] = probe.name.into();
+            listed.push(described);
+            continue;
+        }
+        print(format!("{}:", probe.name))?;
+        match opened {
+            Ok(opened) => show(&opened)?,
+            Err(error) => print(format!("cannot be opened {error}"))?,
+        }
+        print("")?;
     }
-    let described: serde_json::Value = serde_json::from_str(&described).expect("a description is JSON");
+    if args.json { print(format!("{:#}", json!({ "probes": listed }))) } else { Ok(()) }
+}
+
+fn parsed(opened: &Opened) -> Value {
+    serde_json::from_str(&opened.description).expect("a description is JSON")
+}
+
+fn show(opened: &Opened) -> Result<()> {
+    let info = opened.source.info();
+    let described = parsed(opened);
     let text = |key: &str| described[key].as_str().map(str::to_owned);
     let spanned = |list: &Option<Vec<f64>>, unit: &str| {
         list.as_ref().filter(|list| !list.is_empty()).map(|list| format!("{} {unit}", span(list.iter().copied())))
@@ -39,17 +69,19 @@ pub fn run(args: &Info) -> Result<()> {
         Some(true) => Some("already corrected".into()),
         _ => spanned(&info.sample_shifts, "of a sample"),
     };
-    let files = recording.data_files().iter().map(|file| ("file", Some(file.display().to_string())));
+    let files =
+        described["files"].as_array().into_iter().flatten().map(|file| ("file", file.as_str().map(str::to_owned)));
     let rows = [("format", text("format")), ("stream", text("stream"))].into_iter().chain(files).chain([
         ("sample rate", Some(format!("{} Hz", info.sample_rate))),
         ("length", length),
+        ("first sample at", described["start_s"].as_f64().map(|start_s| format!("{start_s:.3} s"))),
         ("channels", Some(format!("{} neural of {} stored", info.channels.len(), info.stored_channels))),
         ("sample type", Some(info.sample_type.to_string())),
         ("gain", spanned(&info.uv_per_bit, "µV per bit")),
         ("probe", info.probe.as_ref().map(layout)),
         ("sample shifts", shifts),
     ]);
-    let refusal = recording.check_sortable().err().map(|why| ("cannot be sorted", Some(why.to_string())));
+    let refusal = opened.source.check_sortable().err().map(|why| ("cannot be sorted", Some(why.to_string())));
     rows.chain(refusal)
         .try_for_each(|(name, value)| print(format!("{name:17}{}", value.as_deref().unwrap_or("unknown"))))
 }

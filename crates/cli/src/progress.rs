@@ -13,14 +13,25 @@ use crate::{Failure, Result, console::say, exit};
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
 /// A bar on a terminal; elsewhere, one line for each stage.
-struct Progress {
+pub struct Progress {
     bar: ProgressBar,
     named: RefCell<Vec<String>>,
+}
+
+impl Progress {
+    /// Clears the way for a message, and begins again for another recording.
+    pub fn restart(&self) {
+        self.bar.finish_and_clear();
+        self.named.take();
+    }
 }
 
 impl Observer for Progress {
     fn progress(&self, stage: &str, done: usize, total: usize) {
         let mut named = self.named.borrow_mut();
+        if self.bar.is_finished() {
+            self.bar.reset();
+        }
         if !self.bar.is_hidden() {
             self.bar.update(|state| {
                 state.set_len(total as u64);
@@ -40,6 +51,11 @@ impl Observer for Progress {
 
 /// Runs `work` with progress. Ctrl-C ends it at its next step, with the message `stopped`; a second one, at once.
 pub fn watch<T>(stopped: &'static str, work: impl FnOnce(&dyn Observer) -> spikecube_sorter::Result<T>) -> Result<T> {
+    watch_each(stopped, |progress| work(progress))
+}
+
+/// As [`watch`], for work on several recordings in turn.
+pub fn watch_each<T>(stopped: &'static str, work: impl FnOnce(&Progress) -> spikecube_sorter::Result<T>) -> Result<T> {
     let on_interrupt = move || {
         if INTERRUPTED.swap(true, Ordering::Relaxed) {
             say(format!("\nerror: {stopped}"));
@@ -51,11 +67,16 @@ pub fn watch<T>(stopped: &'static str, work: impl FnOnce(&dyn Observer) -> spike
     let style = ProgressStyle::with_template("{elapsed_precise} {msg:12} {wide_bar} {percent:>3}%");
     let bar = ProgressBar::new(1).with_style(style.expect("the template is valid"));
     let progress = Progress { bar: bar.with_finish(ProgressFinish::AndClear), named: RefCell::default() };
-    work(&progress).map_err(|error| match error {
+    work(&progress).map_err(|error| explained(error, stopped))
+}
+
+/// A sort's error, with the flags that bear on it.
+pub fn explained(error: spikecube_sorter::Error, stopped: &str) -> Failure {
+    match error {
         spikecube_sorter::Error::Interrupted => Failure::other(stopped),
         spikecube_sorter::Error::Compute(spikecube_core::Error::Device(fault)) => {
             Failure::other(format!("{fault}\n--device chooses the device, and --memory-budget limits its memory"))
         }
         other => other.into(),
-    })
+    }
 }

@@ -7,16 +7,16 @@ use crate::{
     args::Job,
     console::{print, warn},
     progress::watch,
-    sort::open,
+    sort::{Prepared, Single},
 };
 
 /// The accuracy from which the field calls a unit well detected.
 const WELL_DETECTED: f64 = 0.8;
 
 pub fn run(job: &Job) -> Result<()> {
-    let (recording, options, device) = open(job)?;
-    warn(recording.warnings());
-    let validation = watch("interrupted", |observer| validate(&recording, &device, &options, observer))?;
+    let Single { opened, options, device } = Prepared::new(job)?.single()?;
+    warn(&opened.origin.warnings);
+    let validation = watch("interrupted", |observer| validate(&*opened.source, &device, &options, observer))?;
     warn(&validation.warnings);
     let row = |name: &str, trials: &[Trial]| {
         let back = trials.iter().filter(|trial| trial.accuracy >= WELL_DETECTED).count();

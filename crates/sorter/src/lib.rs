@@ -31,3 +31,8 @@ pub use spikecube_io::events::Event;
 pub use spikecube_model::{Label, SortModel, Warning};
 pub use stream::Observer;
 pub use validate::{Trial, Validation, validate};
+
+mod clean;
+
+pub use clean::{Band, Written, clean_to_folder};
+pub use output::run::{ProbeStep, sort_run};

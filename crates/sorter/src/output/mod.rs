@@ -3,21 +3,23 @@
 mod features;
 mod phy;
 mod record;
+pub(crate) mod run;
 
 use std::{
+    borrow::Cow,
     fs::{self, File},
     io::Write,
     path::PathBuf,
 };
 
 use spikecube_core::Device;
-use spikecube_io::{OutputFolder, Recording, sort_model};
-use spikecube_model::{SortModel, Source, SpikeTable, Warning};
+use spikecube_io::{OutputFolder, Recording, Stimuli, Timeline, sort_model};
+use spikecube_model::{SortModel, Source, SourceInfo, SpikeTable, Warning};
 
 use self::features::FeatureFile;
 use crate::{
-    Curated, Matched, Matcher, Observer, Options, Result, Sorted, checkpoint::Checkpoints, curate, error::failed,
-    pipeline::fit_stream, stream::Stream,
+    Curated, Event, Matched, Matcher, Observer, Options, Result, Sorted, checkpoint::Checkpoints, curate,
+    error::failed, pipeline::fit_stream, stream::Stream,
 };
 
 /// Where a source's samples are stored, for Phy to find them and for an interrupted sort to resume.
@@ -32,6 +34,28 @@ pub struct Origin {
     pub fingerprint: Option<String>,
     /// What the user should be told about how the source was read.
     pub warnings: Vec<String>,
+    /// When each frame was taken. Without it, the frames follow each other from 0 s on.
+    pub timeline: Option<Timeline>,
+}
+
+impl Origin {
+    /// The timeline of the source that `info` describes. Fails if it is one of another length.
+    pub(crate) fn timeline_of(&self, info: &SourceInfo) -> Result<Cow<'_, Timeline>> {
+        let timeline = match &self.timeline {
+            Some(timeline) => Cow::Borrowed(timeline),
+            None => Cow::Owned(Timeline::unbroken(info, &self.files)?),
+        };
+        timeline.check(info.samples)?;
+        Ok(timeline)
+    }
+
+    /// The [`Options::events`] for these stimuli, with any warning added to its own. Fails as [`Timeline::events`] does.
+    pub fn place(&mut self, stimuli: &Stimuli, info: &SourceInfo) -> Result<Vec<Event>> {
+        let mut warnings = Vec::new();
+        let events = self.timeline_of(info)?.events(stimuli, info.sample_rate, &mut warnings)?;
+        self.warnings.append(&mut warnings);
+        Ok(events)
+    }
 }
 
 impl From<&Recording> for Origin {
@@ -41,6 +65,7 @@ impl From<&Recording> for Origin {
             offset: recording.data_offset(),
             fingerprint: Some(format!("{}\n{}", recording.fingerprint(), recording.data_offset())),
             warnings: recording.warnings().to_vec(),
+            timeline: Some(recording.timeline().clone()),
         }
     }
 }
@@ -81,7 +106,7 @@ fn checkpoint_key(stream: &Stream, origin: &Origin, options: &Options) -> Option
     Some(format!("{}\n{inputs:?}", origin.fingerprint.as_ref()?))
 }
 
-/// Sorts a recording into a Phy folder, with its model, `spikecube.json` and `report.html`.
+/// Sorts a recording into a Phy folder, with its model, its spikes' seconds, `spikecube.json` and `report.html`.
 ///
 /// The result appears whole or not at all. After an interruption the same call picks up from the last finished stage,
 /// and gives the bytes of an unbroken run. Fails as [`sort`](crate::sort) and [`OutputFolder::claim`] do, and on a full
@@ -95,6 +120,7 @@ pub fn sort_to_folder(
 ) -> Result<Sorted> {
     let origin = &output.origin;
     let stream = options.stream(source, device, observer)?;
+    let timeline = origin.timeline_of(source.info())?;
     let folder = OutputFolder::claim(&output.folder, output.overwrite)?;
     let saved = Checkpoints::open(folder.work_dir(), checkpoint_key(&stream, origin, options).as_deref())?;
     let mut warnings: Vec<Warning> = origin.warnings.iter().cloned().map(Warning::File).collect();
@@ -116,6 +142,7 @@ pub fn sort_to_folder(
     stream.begin("writing")?;
     let finished = Finished { stream: &stream, origin, model: &model, matched: &matched, curated: &curated };
     warnings.extend(phy::write(&folder, &finished, &features)?.into_iter().map(Warning::File));
+    timeline.write(folder.staging_dir(), curated.sorting.times())?;
     sort_model::write(folder.staging_dir(), &model)?;
     let path = folder.staging_dir().join("spikecube.json");
     fs::write(&path, record::of(&finished, &options.settings, &warnings).to_json()).map_err(failed("write", &path))?;
