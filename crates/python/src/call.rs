@@ -16,7 +16,7 @@ use pyo3::{
 };
 
 /// The command's flags, which the crates' messages name, and the keywords that stand for them here.
-const KEYWORDS: [(&str, &str); 10] = [
+const KEYWORDS: [(&str, &str); 13] = [
     ("--probe", "probe="),
     ("--stream", "stream="),
     ("--sample-rate", "sample_rate="),
@@ -24,12 +24,16 @@ const KEYWORDS: [(&str, &str); 10] = [
     ("--dtype", "dtype="),
     ("--uv-per-bit", "uv_per_bit="),
     ("--offset", "offset="),
+    ("--bad-channels", "bad_channels="),
+    ("--shank", "shank="),
+    ("--tetrodes", "tetrodes=True"),
     ("--events", "events="),
     ("--overwrite", "overwrite=True"),
     ("--out", "folder="),
 ];
 
 /// A message of the crates, in Python's terms.
+#[pyfunction]
 pub fn reworded(message: String) -> String {
     KEYWORDS.iter().fold(message, |text, (flag, keyword)| match text.strip_prefix(flag) {
         Some(rest) => format!("{keyword}{rest}"),

@@ -4,7 +4,9 @@
 mod array;
 mod call;
 mod cluster;
+mod command;
 mod filter;
+mod recording;
 mod sort;
 mod spikes;
 
@@ -15,12 +17,15 @@ mod _native {
     #[pymodule_export]
     use crate::{
         array::{Array, Device, devices},
+        call::reworded,
         cluster::{hdbscan, hdbscan_predict},
+        command::command,
         filter::{
             Causal, decimate, delay, design, fir, gaussian, median, notch, reference, resample, subtract_template,
             teager_kaiser, zero_phase,
         },
-        sort::{Files, Reader, settings, sort},
+        recording::{Files, Reader, other_formats},
+        sort::{settings, sort, sort_run},
         spikes::{candidates, detect, features, find_peaks, fit_basis, neighbours, noise_level, snippets},
     };
 

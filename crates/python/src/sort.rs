@@ -2,15 +2,15 @@
 
 use std::{io, path::PathBuf, sync::Mutex};
 
-use numpy::PyReadonlyArray1;
 use pyo3::{exceptions::PyValueError, prelude::*};
-use spikecube_io::Recording;
-use spikecube_model::{Error, Probe, Source, SourceInfo};
-use spikecube_sorter::{Event, Observer, Options, Origin, Output, Settings, Sorted, sort_to_folder};
+use spikecube_io::{Run, Stimuli};
+use spikecube_model::{Error, Source, SourceInfo};
+use spikecube_sorter::{Event, Observer, Options, Origin, Output, ProbeStep, Settings, Sorted, sort_to_folder};
 
 use crate::{
     array::Device,
-    call::{Failure, Flat, lock, reworded, run},
+    call::{Failure, Flat, Result, lock, reworded, run},
+    recording::{Described, Files, Reader},
 };
 
 /// Every setting as JSON: the defaults, with those of `changes` in their place.
@@ -18,71 +18,6 @@ use crate::{
 pub fn settings(changes: &str) -> PyResult<String> {
     let settings = Settings::from_json(changes).map_err(|error| Failure::from(error).0)?;
     serde_json::to_string(&settings).map_err(|error| PyValueError::new_err(error.to_string()))
-}
-
-/// A recording that spikecube reads itself.
-#[pyclass(frozen, module = "spikecube._native")]
-pub struct Files(Recording);
-
-#[pymethods]
-impl Files {
-    #[new]
-    fn new(
-        py: Python<'_>,
-        paths: Vec<PathBuf>,
-        probe: Option<PathBuf>,
-        stream: Option<String>,
-        sample_rate: Option<f64>,
-        channels: Option<usize>,
-        dtype: Option<String>,
-        uv_per_bit: Option<f64>,
-        offset: Option<u64>,
-    ) -> PyResult<Self> {
-        run(py, || {
-            let mut options = spikecube_io::Options::default();
-            (options.probe, options.stream, options.sample_rate) = (probe, stream, sample_rate);
-            (options.channels, options.uv_per_bit, options.offset) = (channels, uv_per_bit, offset);
-            options.dtype = dtype.map(|name| name.parse()).transpose()?;
-            let recording = Recording::open(&paths, &options)?;
-            recording.check_sortable()?;
-            Ok(Self(recording))
-        })
-    }
-}
-
-/// A recording whose frames come from `read(first, frames)`, which gives their bytes and is called from many threads.
-#[pyclass(frozen, module = "spikecube._native")]
-pub struct Reader {
-    info: SourceInfo,
-    origin: Origin,
-    read: Py<PyAny>,
-}
-
-#[pymethods]
-impl Reader {
-    #[new]
-    fn new(
-        py: Python<'_>,
-        read: Py<PyAny>,
-        sample_rate: f64,
-        shape: (u64, usize),
-        dtype: &str,
-        boundaries: Vec<u64>,
-        probe: Option<(Vec<[f64; 2]>, Vec<u32>)>,
-        uv_per_bit: Option<Vec<f64>>,
-        sample_shifts: Option<Vec<f64>>,
-        files: (Vec<PathBuf>, u64),
-        warnings: Vec<String>,
-    ) -> PyResult<Self> {
-        run(py, || {
-            let mut info = SourceInfo::new(sample_rate, shape.0, shape.1, dtype.parse()?)?;
-            info.probe = probe.map(|(positions, shanks)| Probe::with_shanks(positions, shanks)).transpose()?;
-            (info.boundaries, info.uv_per_bit, info.sample_shifts) = (boundaries, uv_per_bit, sample_shifts);
-            let mut origin = Origin::default();
-            ((origin.files, origin.offset), origin.warnings) = (files, warnings);
-            Ok(Self { info, origin, read })
-        })
-    }
 }
 
 /// The first exception that Python raised during a sort. It ends the sort, and is then raised as it was.
@@ -110,16 +45,7 @@ impl Source for Reading<'_> {
 
     fn read(&self, first: u64, out: &mut [u8]) -> spikecube_model::Result<()> {
         let frames = self.0.info.check_read(first, out.len())?;
-        let filled = self.1.attempt(|py| {
-            let block = self.0.read.bind(py).call1((first, frames))?;
-            let block: PyReadonlyArray1<'_, u8> = block.extract()?;
-            let bytes = block.as_slice()?;
-            if bytes.len() != out.len() {
-                return Err(PyValueError::new_err(format!("{} bytes were read, not {}", bytes.len(), out.len())));
-            }
-            py.detach(|| out.copy_from_slice(bytes));
-            Ok(())
-        });
+        let filled = self.1.attempt(|py| self.0.fill(py, first, frames, out));
         if filled { Ok(()) } else { Err(Error::io("cannot read the recording", io::ErrorKind::Other.into())) }
     }
 }
@@ -144,7 +70,7 @@ pub enum Input<'py> {
     Reader(Bound<'py, Reader>),
 }
 
-/// The times of stimuli: a file of them, or each one's onset and duration.
+/// The times of stimuli: a file of them or a digital input, or each one's onset and duration.
 #[derive(FromPyObject)]
 pub enum Events {
     File(PathBuf),
@@ -152,12 +78,12 @@ pub enum Events {
 }
 
 impl Events {
-    fn read(self) -> spikecube_model::Result<Vec<Event>> {
+    fn read(self) -> spikecube_model::Result<Stimuli> {
         match self {
-            Self::File(path) => spikecube_io::events::read(path),
-            Self::Listed(rows) => {
-                Ok(rows.into_iter().map(|[onset_s, duration_s]| Event { onset_s, duration_s }).collect())
-            }
+            Self::File(path) => Stimuli::named(&path),
+            Self::Listed(rows) => Ok(Stimuli::Listed(
+                rows.into_iter().map(|[onset_s, duration_s]| Event { onset_s, duration_s }).collect(),
+            )),
         }
     }
 }
@@ -202,6 +128,14 @@ impl Outcome {
     }
 }
 
+fn options(settings: &str, range_s: (Option<f64>, Option<f64>), memory_budget: Option<u64>) -> Result<Options> {
+    let mut options = Options::default();
+    options.settings = Settings::from_json(settings)?;
+    (options.start_s, options.end_s) = range_s;
+    options.memory_budget = memory_budget;
+    Ok(options)
+}
+
 #[pyfunction]
 pub fn sort(
     py: Python<'_>,
@@ -216,16 +150,14 @@ pub fn sort(
     progress: Option<Py<PyAny>>,
 ) -> PyResult<Outcome> {
     let (raised, reading) = (Raised::default(), &mut None);
-    let (source, origin): (&dyn Source, _) = match &recording {
+    let (source, mut origin): (&dyn Source, _) = match &recording {
         Input::Files(files) => (&files.get().0, Origin::from(&files.get().0)),
         Input::Reader(reader) => (reading.insert(Reading(reader.get(), &raised)), reader.get().origin.clone()),
     };
     let observer = Watching(progress, &raised);
     let outcome = run(py, || {
-        let mut options = Options::default();
-        ((options.start_s, options.end_s), options.memory_budget) = (range_s, memory_budget);
-        options.settings = Settings::from_json(settings)?;
-        options.events = events.read()?;
+        let mut options = options(settings, range_s, memory_budget)?;
+        options.events = origin.place(&events.read()?, source.info())?;
         let sorted = match &folder {
             Some(folder) => {
                 let mut output = Output::new(folder);
@@ -242,4 +174,53 @@ pub fn sort(
         Ok(Outcome::of(sorted?, source.info()))
     });
     lock(&raised.0).take().map_or(outcome, Err)
+}
+
+/// What became of one probe of a run, as a dict.
+#[derive(IntoPyObject)]
+pub struct ProbeOutcome {
+    name: String,
+    warnings: Vec<String>,
+    failure: Option<PyErr>,
+}
+
+#[pyfunction]
+pub fn sort_run(
+    py: Python<'_>,
+    paths: Vec<PathBuf>,
+    described: Described,
+    device: &Device,
+    folder: PathBuf,
+    overwrite: bool,
+    settings: &str,
+    range_s: (Option<f64>, Option<f64>),
+    memory_budget: Option<u64>,
+    events: Events,
+    progress: Option<Py<PyAny>>,
+) -> PyResult<Vec<ProbeOutcome>> {
+    let raised = Raised::default();
+    let observer = Watching(progress, &raised);
+    let outcomes = run(py, || {
+        let options = options(settings, range_s, memory_budget)?;
+        let stimuli = events.read()?;
+        let probes = Run::open(&paths, &described.options()?)?;
+        if probes.probes[0].name.is_empty() {
+            let message = "these are not the folders of one SpikeGLX run or Open Ephys session: use spikecube.sort";
+            return Err(Error::invalid(message).into());
+        }
+        let mut output = Output::new(folder);
+        output.overwrite = overwrite;
+        let mut outcomes = Vec::new();
+        spikecube_sorter::sort_run(probes, &output, &stimuli, &device.0, &options, &observer, |name, step| {
+            let (warnings, failure) = match step {
+                ProbeStep::Sorted(sorted, _) => (sorted.warnings.iter().cloned().map(reworded).collect(), None),
+                ProbeStep::Kept(_) => (Vec::new(), None),
+                ProbeStep::Failed(error) => (Vec::new(), Some(Failure::from(error).0)),
+                _ => return,
+            };
+            outcomes.push(ProbeOutcome { name: name.into(), warnings, failure });
+        })?;
+        Ok(outcomes)
+    });
+    lock(&raised.0).take().map_or(outcomes, Err)
 }

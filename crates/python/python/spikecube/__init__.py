@@ -24,8 +24,9 @@ from ._filters import (
     template_filter,
 )
 from ._native import VERSION as _VERSION
+from ._nwb import write_nwb
 from ._peaks import FoundPeaks, Peaks, find_peaks, noise_level, peak_candidates
-from ._sort import default_settings, sort
+from ._sort import default_settings, sort, sort_run
 from ._spikes import Neighbourhoods, detect_spikes, extract_snippets, fit_basis, svd_features
 
 __version__ = _VERSION
@@ -58,12 +59,14 @@ __all__ = [
     "release_memory",
     "resample",
     "sort",
+    "sort_run",
     "sosfilt",
     "sosfiltfilt",
     "svd_features",
     "teager_kaiser",
     "template_filter",
     "to_device",
+    "write_nwb",
 ]
 
 if TYPE_CHECKING:

@@ -13,10 +13,10 @@ Floats = NDArray[np.floating[Any]]
 MOST_INDEX = 2**32 - 1
 
 
-def require(module: str, user: str) -> None:
+def require(module: str, user: str, extra: str | None = None) -> None:
     """Fails, saying how to install it, unless the optional `module` is there."""
     if importlib.util.find_spec(module) is None:
-        raise ModuleNotFoundError(f"{user} needs {module}: pip install 'spikecube[{module}]'", name=module)
+        raise ModuleNotFoundError(f"{user} needs {module}: pip install 'spikecube[{extra or module}]'", name=module)
 
 
 def whole(name: str, value: Any, most: int = MOST_INDEX) -> int:

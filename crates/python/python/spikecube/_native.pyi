@@ -1,6 +1,7 @@
 import os
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, TypedDict, final, type_check_only
+from pathlib import Path
+from typing import Any, NoReturn, TypeAlias, TypedDict, final, type_check_only
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,35 +41,57 @@ class Causal:
     def __new__(cls, first: Array, sos: _Sections, steady: bool) -> Causal: ...
     def apply(self, traces: Array) -> Array: ...
 
+@type_check_only
+class Described(TypedDict):
+    probe: _Path | None
+    stream: str | None
+    sample_rate: float | None
+    channels: int | None
+    dtype: str | None
+    uv_per_bit: float | None
+    offset: int | None
+    bad_channels: list[int]
+    shank: int | None
+    tetrodes: bool
+
+@type_check_only
+class Timed(TypedDict):
+    file: str
+    frames: int
+    sample_rate: float
+    start_s: float | None
+
+@type_check_only
+class Layout(TypedDict):
+    sample_rate: float
+    frames: int
+    stored_channels: int
+    columns: Sequence[int]
+    dtype: str
+    boundaries: list[int]
+    probe: tuple[list[list[float]], list[int]] | None
+    uv_per_bit: list[float] | None
+    sample_shifts: list[float] | None
+    segments: list[Timed]
+    files: Sequence[str]
+    offset: int
+    fingerprint: str | None
+    warnings: list[str]
+
 @final
 class Files:
-    def __new__(
-        cls,
-        paths: Sequence[_Path],
-        probe: _Path | None,
-        stream: str | None,
-        sample_rate: float | None,
-        channels: int | None,
-        dtype: str | None,
-        uv_per_bit: float | None,
-        offset: int | None,
-    ) -> Files: ...
+    def __new__(cls, paths: Sequence[_Path], described: Described) -> Files: ...
 
 @final
 class Reader:
-    def __new__(
-        cls,
-        read: Callable[[int, int], NDArray[np.uint8]],
-        sample_rate: float,
-        shape: _Pair,
-        dtype: str,
-        boundaries: list[int],
-        probe: tuple[list[list[float]], list[int]] | None,
-        uv_per_bit: list[float] | None,
-        sample_shifts: list[float] | None,
-        files: tuple[list[str], int],
-        warnings: list[str],
-    ) -> Reader: ...
+    def __new__(cls, read: Callable[[int, int], NDArray[np.uint8]], layout: Layout) -> Reader: ...
+    def described(self, described: Described, name: _Path) -> Reader: ...
+
+@type_check_only
+class ProbeOutcome(TypedDict):
+    name: str
+    warnings: list[str]
+    failure: Exception | None
 
 @type_check_only
 class Outcome(TypedDict):
@@ -141,3 +164,18 @@ def sort(
     events: str | list[list[float]],
     progress: Callable[[str, int, int], object] | None,
 ) -> Outcome: ...
+def sort_run(
+    paths: Sequence[_Path],
+    described: Described,
+    device: Device,
+    folder: _Path,
+    overwrite: bool,
+    settings: str,
+    range_s: tuple[float | None, float | None],
+    memory_budget: int | None,
+    events: str | list[list[float]],
+    progress: Callable[[str, int, int], object] | None,
+) -> list[ProbeOutcome]: ...
+def other_formats(paths: Sequence[_Path], described: Described) -> list[tuple[str, Path]] | None: ...
+def reworded(message: str) -> str: ...
+def command(arguments: list[str]) -> NoReturn: ...

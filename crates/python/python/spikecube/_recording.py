@@ -5,6 +5,7 @@ import itertools
 import json
 import threading
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,6 +16,8 @@ from spikeinterface.core.zarrextractors import ZarrRecordingExtractor
 
 from . import _catgt, _native
 from ._checks import for_each_channel, numbered
+from ._stored import stored_as
+from ._times import timed_segments
 
 Shifts = Literal["auto"] | ArrayLike | None
 
@@ -24,11 +27,37 @@ _SORTED_AS = {"int8": "int16", "uint8": "int16", "float16": "float32"} | {
 }
 _MICRONS = {"um": 1.0, "mm": 1e3, "m": 1e6}
 # As in the sorter: without positions, this many channels are taken for one bundle of wires.
-_MOST_UNPLACED = 8
+MOST_UNPLACED = 8
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read a recording, and what is known of it besides."""
+
+    shifts: Shifts = "auto"
+    parallel: bool = False
+    # Whether a keyword or flag places the channels.
+    has_layout: bool = False
+    # Each channel's place in its group, where that is not the order of the recording.
+    ranks: NDArray[np.integer[Any]] | None = None
+    # For a recording that was opened by name: the path of each segment, and text that changes with its samples.
+    names: list[str] | None = None
+    fingerprint: str | None = None
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Opened:
+    """A recording as a source. `starts` has the first frame of each segment, and `columns` that of each channel."""
+
+    recording: BaseRecording
+    reader: _native.Reader
+    starts: list[int]
+    columns: tuple[int, ...]
 
 
 class Frames:
-    """Reads the segments, joined end to end, in a type that the sorter takes."""
+    """Reads the segments, joined end to end, in a type that the sorter takes and in the columns of any binary file."""
 
     def __init__(self, recording: BaseRecording, parallel: bool) -> None:
         self._recording = recording
@@ -40,6 +69,7 @@ class Frames:
         if stored.kind not in "iuf":
             raise ValueError(f"the recording has the dtype {stored}: give one of integers or floats")
         self.dtype = np.dtype(_SORTED_AS.get(stored.name, "float32"))
+        self.stored = stored_as(recording, self.dtype)
         # A wider type's offset would use up the digits of float32. The sorter removes any offset in the end.
         self._baseline = None
         if stored.name not in _SORTED_AS and self.starts[-1]:
@@ -65,24 +95,42 @@ class Frames:
         traces = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
         if self._baseline is not None:
             traces = traces - self._baseline
+        if self.stored.width > traces.shape[1]:
+            # Phy's channel map, and the model, then count the file's own columns.
+            own, traces = traces, np.zeros((frames, self.stored.width), self.dtype)
+            traces[:, self.stored.columns] = own
         return np.ascontiguousarray(traces, self.dtype).reshape(-1).view(np.uint8)
 
 
-def _probe(recording: BaseRecording, warnings: list[str]) -> tuple[list[list[float]], list[int]] | None:
+Placed = tuple[list[list[float]], list[int]]
+
+
+def _bundles(recording: BaseRecording, reading: Reading, warnings: list[str]) -> Placed | None:
+    """Positions for a recording with no probe: each group is a shank of two columns."""
+    channels = recording.get_num_channels()
+    groups, ranks = np.array(numbered("the property group", recording.get_channel_groups(), channels)), reading.ranks
+    if reading.has_layout:
+        return None
+    if ranks is None:
+        if np.bincount(groups).max() > MOST_UNPLACED:
+            if reading.names is not None:
+                fix = "give --probe, which may be a table of channel,shank, or --tetrodes"
+                warnings.append(f"the recording does not say where its {channels} channels are: {fix}")
+                return None
+            if groups.any():
+                raise ValueError(f"the recording has no probe, and a group of over {MOST_UNPLACED}: call its set_probe")
+            raise ValueError(f"the recording does not say where its {channels} channels are: call its set_probe")
+        if not groups.any():
+            return None
+        ranks = np.array([np.sum(groups[:channel] == group) for channel, group in enumerate(groups)])
+    warnings.append("the recording has no probe: each group of channels was taken for one bundle, 20 µm apart")
+    return np.column_stack([200.0 * groups + 20 * (ranks % 2), 20 * (ranks // 2)]).tolist(), groups.tolist()
+
+
+def _probe(recording: BaseRecording, warnings: list[str]) -> Placed:
     """Positions in µm, and a shank for each combination of group, probe and shank."""
     channels = recording.get_num_channels()
     groups = np.array(numbered("the property group", recording.get_channel_groups(), channels))
-    if not recording.has_probe():
-        if not groups.any():
-            if channels > _MOST_UNPLACED:
-                raise ValueError(f"the recording does not say where its {channels} channels are: call its set_probe")
-            return None
-        if np.bincount(groups).max() > _MOST_UNPLACED:
-            raise ValueError(f"the recording has no probe, and a group of over {_MOST_UNPLACED}: call its set_probe")
-        warnings.append("the recording has no probe: each group of channels was taken for one bundle, 20 µm apart")
-        ranks = np.array([np.sum(groups[:channel] == group) for channel, group in enumerate(groups)])
-        return np.column_stack([200.0 * groups + 20 * (ranks % 2), 20 * (ranks // 2)]).tolist(), groups.tolist()
-
     contacts = recording.get_probegroup().to_numpy(complete=True)
     contacts = contacts[np.argsort(contacts["device_channel_indices"])]
     keys = [
@@ -193,31 +241,27 @@ def sample_shifts(recording: BaseRecording, given: Shifts, warnings: list[str]) 
     return for_each_channel("inter_sample_shift", np.nan_to_num(shifts) * scale, channels)
 
 
-def _files(recording: BaseRecording, dtype: np.dtype[Any]) -> tuple[list[str], int]:
-    """The files in which Phy finds these very frames, if there are any."""
-    if recording.is_binary_compatible():
-        stored = recording.get_binary_description()
-        if stored["time_axis"] == 0 and np.dtype(stored["dtype"]) == dtype:
-            return [str(Path(path).absolute()) for path in stored["file_paths"]], int(stored["file_offset"])
-    return [], 0
-
-
-def reader(recording: BaseRecording, shifts: Shifts, parallel: bool) -> tuple[_native.Reader, list[int]]:
-    """The source, and the frame at which each segment starts, followed by the end of the last."""
-    frames, channels = Frames(recording, parallel), recording.get_num_channels()
+def open_recording(recording: BaseRecording, reading: Reading) -> Opened:
+    """The recording as a source, with all its channels."""
+    frames, channels = Frames(recording, reading.parallel), recording.get_num_channels()
+    stored, segments = frames.stored, recording.get_num_segments()
     gains = recording.get_channel_gains()
-    warnings: list[str] = []
-    probe, undo = _probe(recording, warnings), sample_shifts(recording, shifts, warnings)
-    source = _native.Reader(
-        frames,
-        float(recording.sampling_frequency),
-        (frames.starts[-1], channels),
-        frames.dtype.name,
-        frames.starts[1:-1],
-        probe,
-        None if gains is None else for_each_channel("gain_to_uV", gains, channels),
-        undo,
-        _files(recording, frames.dtype),
-        warnings,
-    )
-    return source, frames.starts
+    warnings = list(reading.warnings)
+    names = reading.names or (stored.files if len(stored.files) == segments else [""] * segments)
+    layout: _native.Layout = {
+        "sample_rate": float(recording.sampling_frequency),
+        "frames": frames.starts[-1],
+        "stored_channels": stored.width,
+        "columns": stored.columns,
+        "dtype": frames.dtype.name,
+        "boundaries": frames.starts[1:-1],
+        "probe": _probe(recording, warnings) if recording.has_probe() else _bundles(recording, reading, warnings),
+        "uv_per_bit": None if gains is None else for_each_channel("gain_to_uV", gains, channels),
+        "sample_shifts": sample_shifts(recording, reading.shifts, warnings),
+        "segments": timed_segments(recording, names, warnings),
+        "files": stored.files,
+        "offset": stored.offset,
+        "fingerprint": reading.fingerprint,
+        "warnings": warnings,
+    }
+    return Opened(recording, _native.Reader(frames, layout), frames.starts[:-1], stored.columns)

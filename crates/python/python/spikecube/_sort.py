@@ -7,7 +7,8 @@ import json
 import os
 import re
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from ._checks import flag, real_array, require, whole, whole_or_none
 if TYPE_CHECKING:
     from spikeinterface.core import BaseRecording, BaseSorting
 
-    from ._recording import Shifts
+    from ._recording import Opened, Shifts
 
 AnyPath = str | os.PathLike[str]
 Progress = Callable[[str, int, int], object]
@@ -47,11 +48,12 @@ def settings_json(changes: Mapping[str, object]) -> str:
 
 
 def plain_events(events: AnyPath | ArrayLike | None) -> str | list[list[float]]:
-    """The absolute path of a file of events, or each one's onset and duration."""
+    """The absolute path of a file of events, the name of a digital input, or each one's onset and duration."""
     if events is None:
         return []
     if isinstance(events, str | os.PathLike):
-        return os.path.abspath(events)
+        is_line = isinstance(events, str) and re.fullmatch(r".+:\s*\d+\s*", events) and not os.path.exists(events)
+        return os.fspath(events) if is_line else os.path.abspath(events)
     advice = "give a path, onsets in seconds, or rows of an onset and a duration"
     try:
         shape = np.shape(events)
@@ -104,10 +106,76 @@ def _dtype_name(dtype: DTypeLike) -> str:
         return str(dtype)
 
 
-def _sorting(outcome: _native.Outcome, starts: list[int], recording: BaseRecording | None) -> BaseSorting:
+def _listed(bad_channels: Iterable[int | str] | None) -> list[Any]:
+    if bad_channels is None:
+        return []
+    if isinstance(bad_channels, str | bytes) or not isinstance(bad_channels, Iterable):
+        raise ValueError(f"bad_channels is {bad_channels!r}: give a list, as [3, 7]")
+    return list(bad_channels)
+
+
+def _bad_columns(opened: Opened, bad_channels: list[Any]) -> list[int]:
+    """The columns of a SpikeInterface recording's channels, from their ids or, where those are text, their indices."""
+    ids = opened.recording.channel_ids
+    columns = dict(zip(ids.tolist(), opened.columns))
+    if ids.dtype.kind not in "iu":
+        columns |= dict(enumerate(opened.columns))
+    for channel in bad_channels:
+        if isinstance(channel, bool | np.bool_) or channel not in columns:
+            raise ValueError(f"bad_channels has {channel!r}: give some of the recording's channel_ids")
+    return [columns[channel] for channel in bad_channels]
+
+
+def _described(
+    probe: AnyPath | None, stream: str | None, shank: int | None, tetrodes: bool, bad_channels: Iterable[Any] = ()
+) -> _native.Described:
+    return {
+        "probe": probe,
+        "stream": stream,
+        "sample_rate": None,
+        "channels": None,
+        "dtype": None,
+        "uv_per_bit": None,
+        "offset": None,
+        "bad_channels": [whole("a channel of bad_channels", channel) for channel in bad_channels],
+        "shank": whole_or_none("shank", shank),
+        "tetrodes": flag("tetrodes", tetrodes),
+    }
+
+
+def _paths(recording: object) -> Sequence[AnyPath]:
+    paths: Sequence[Any] = recording if isinstance(recording, list | tuple) else [recording]
+    if not all(isinstance(path, str | os.PathLike) for path in paths):
+        raise ValueError(
+            f"recording is a {type(recording).__name__}: give paths or one SpikeInterface recording, such as "
+            "NumpyRecording of an array or append_recordings of several"
+        )
+    return paths
+
+
+def _open_paths(
+    paths: Sequence[AnyPath], described: _native.Described
+) -> tuple[_native.Files | _native.Reader, Opened | None]:
+    """What spikecube cannot read itself may be in a format that SpikeInterface reads."""
+    try:
+        return _native.Files(paths, described), None
+    except ValueError:
+        if (formats := _native.other_formats(paths, described)) is None:
+            raise
+    from ._formats import open_by_name
+
+    try:
+        opened = open_by_name(formats, described["stream"], described["probe"] is not None or described["tetrodes"])
+    except ValueError as refusal:
+        raise ValueError(_native.reworded(str(refusal))) from refusal.__cause__
+    return opened.reader.described(described, formats[0][1]), opened
+
+
+def _sorting(outcome: _native.Outcome, opened: Opened | None, by_name: bool) -> BaseSorting:
     from spikeinterface.core import NumpySorting
     from spikeinterface.core.base import minimum_spike_dtype
 
+    starts = opened.starts if opened else [0]
     times, units, opens = outcome["times"].astype(np.int64), outcome["units"], np.array(starts)
     spikes = np.zeros(len(times), minimum_spike_dtype)
     spikes["segment_index"] = np.searchsorted(opens, times, side="right") - 1
@@ -115,18 +183,21 @@ def _sorting(outcome: _native.Outcome, starts: list[int], recording: BaseRecordi
     sorting = NumpySorting(spikes, outcome["sample_rate"], np.arange(len(units)), num_segments=len(starts))
     sorting.annotate(**{f"spikecube_{key}": dict(outcome)[key] for key in ("warnings", "blanked")})
     sorting.annotate(spikecube_seconds=dict(outcome["seconds"]))
-    if recording is not None:
-        sorting.register_recording(recording)
+    # A file that was opened by name is closed again, so that `write_nwb` can add to it.
+    if opened is not None and not by_name:
+        sorting.register_recording(opened.recording)
 
     labels = np.array([unit[0] for unit in units], str)
     channels, shanks = np.array([unit[1:3] for unit in units], int).reshape(-1, 2).T
     properties = {"quality": labels, "channel": channels, "shank": shanks}
     properties["num_spikes"] = np.bincount(outcome["spike_units"], minlength=len(units))
     properties |= {name: np.array([unit[3][at] for unit in units]) for at, name in enumerate(outcome["metric_names"])}
-    if recording is not None:
-        properties["main_channel_id"] = recording.channel_ids[channels]
-        if (groups := recording.get_channel_groups()) is not None:
-            properties["group"] = groups[channels]
+    if opened is not None:
+        indices = np.searchsorted(opened.columns, channels)
+        properties["channel"] = channels if by_name else indices
+        properties["main_channel_id"] = opened.recording.channel_ids[indices]
+        if (groups := opened.recording.get_channel_groups()) is not None:
+            properties["group"] = groups[indices]
     for name, values in properties.items():
         sorting.set_property(name, values)
     return sorting
@@ -140,6 +211,9 @@ def sort(
     start: float | None = None,
     end: float | None = None,
     events: AnyPath | ArrayLike | None = None,
+    bad_channels: Iterable[int | str] | None = None,
+    shank: int | None = None,
+    tetrodes: bool = False,
     overwrite: bool = False,
     memory_budget: int | str | None = None,
     progress: bool | Progress = False,
@@ -160,7 +234,8 @@ def sort(
     ----------
     recording
         A SpikeInterface recording, whose segments are sorted together; or a data file, a metadata file or a folder; or
-        several of those, which are joined into one segment.
+        several of those, which are joined into one segment. A path in a format that only SpikeInterface reads, such as
+        NWB, is opened through it, and keeps its segments. For several probes, see `sort_run`.
     folder
         Where to write a Phy folder and ``report.html``. By default nothing is written.
     device
@@ -169,7 +244,15 @@ def sort(
         The part to sort, in seconds from the first sample, with segments joined end to end.
     events
         The stimuli whose artefacts are to be subtracted, in seconds as `start` counts them: onsets of shape ``[n]``,
-        onsets and durations of shape ``[n, 2]``, or a text, CSV or ``.npy`` file of either.
+        onsets and durations of shape ``[n, 2]``, or a text, CSV or ``.npy`` file of either. With a run's folder,
+        it may name a digital input, as ``"nidq:3"``, and times count through the gaps between its files.
+    bad_channels
+        Channels to leave out. Of a path, its columns, from 0; of a SpikeInterface recording, its channel ids or,
+        where those are text, their indices.
+    shank
+        The one shank to sort, as the property ``shank`` counts them.
+    tetrodes
+        Whether each four channels in a row are a tetrode. It takes the place of a probe.
     overwrite
         Whether to replace a finished sort in `folder`.
     memory_budget
@@ -195,37 +278,32 @@ def sort(
     require("spikeinterface", "spikecube.sort")
     from spikeinterface.core import BaseRecording
 
-    from ._recording import reader
+    from ._recording import Reading, open_recording
 
     checked, budget = settings_json(settings), _bytes(memory_budget)
     stimuli = plain_events(events)
-    described = (
-        probe,
-        stream,
-        sample_rate,
-        whole_or_none("channels", channels),
-        None if dtype is None else _dtype_name(dtype),
-        uv_per_bit,
-        whole_or_none("offset", offset, _MOST_BYTES),
-    )
+    bad, by_name = _listed(bad_channels), not isinstance(recording, BaseRecording)
+    described = _described(probe, stream, shank, tetrodes, bad if by_name else ())
     source: _native.Files | _native.Reader
-    if isinstance(recording, BaseRecording):
-        if any(value is not None for value in described):
+    if by_name:
+        paths = _paths(recording)
+        if not (isinstance(sample_shifts, str) and sample_shifts == "auto"):
+            raise ValueError("sample_shifts is for a SpikeInterface recording: a path's metadata gives its own")
+        described["sample_rate"] = sample_rate
+        described["channels"] = whole_or_none("channels", channels)
+        described["dtype"] = None if dtype is None else _dtype_name(dtype)
+        described["uv_per_bit"] = uv_per_bit
+        described["offset"] = whole_or_none("offset", offset, _MOST_BYTES)
+        source, opened = _open_paths(paths, described)
+    else:
+        if any(value is not None for value in (probe, stream, sample_rate, channels, dtype, uv_per_bit, offset)):
             raise ValueError(
                 "probe, stream, sample_rate, channels, dtype, uv_per_bit and offset describe a path: a SpikeInterface "
                 "recording takes them from set_probe and the like"
             )
-        lazy, (source, starts) = recording, reader(recording, sample_shifts, parallel_reads)
-    else:
-        paths: Sequence[Any] = recording if isinstance(recording, list | tuple) else [recording]
-        if not all(isinstance(path, str | os.PathLike) for path in paths):
-            raise ValueError(
-                f"recording is a {type(recording).__name__}: give paths or one SpikeInterface recording, such as "
-                "NumpyRecording of an array or append_recordings of several"
-            )
-        if not (isinstance(sample_shifts, str) and sample_shifts == "auto"):
-            raise ValueError("sample_shifts is for a SpikeInterface recording: a path's metadata gives its own")
-        lazy, source, starts = None, _native.Files(paths, *described), [0, 0]
+        opened = open_recording(recording, Reading(sample_shifts, parallel_reads, has_layout=tetrodes))
+        described["bad_channels"] = _bad_columns(opened, bad)
+        source = opened.reader.described(described, "the recording")
 
     with _observed(progress) as observer:
         outcome = _native.sort(
@@ -241,4 +319,55 @@ def sort(
         )
     for message in outcome["warnings"]:
         warnings.warn(message, stacklevel=2)
-    return _sorting(outcome, starts[:-1], lazy)
+    return _sorting(outcome, opened, by_name)
+
+
+def sort_run(
+    run: AnyPath | Sequence[AnyPath],
+    folder: AnyPath,
+    *,
+    device: str | None = None,
+    start: float | None = None,
+    end: float | None = None,
+    events: AnyPath | ArrayLike | None = None,
+    shank: int | None = None,
+    tetrodes: bool = False,
+    overwrite: bool = False,
+    memory_budget: int | str | None = None,
+    progress: bool | Progress = False,
+    probe: AnyPath | None = None,
+    stream: str | None = None,
+    **settings: float | bool | str,
+) -> dict[str, Path]:
+    """Sorts every probe of a SpikeGLX run or an Open Ephys session, and gives each one's Phy folder by its name.
+
+    Those lie in `folder`, and their ``spike_seconds.npy`` are on the first probe's clock. The same call resumes an
+    unfinished run. `run` is its folder, or the folders of its gates; the other arguments are those of `sort`.
+
+    Raises
+    ------
+    ValueError, OSError, RuntimeError
+        As `sort` does. A probe's failure is raised once the others are sorted.
+    """
+    checked, budget = settings_json(settings), _bytes(memory_budget)
+    with _observed(progress) as observer:
+        outcomes = _native.sort_run(
+            _paths(run),
+            _described(probe, stream, shank, tetrodes),
+            open_device(device),
+            folder,
+            flag("overwrite", overwrite),
+            checked,
+            (start, end),
+            budget,
+            plain_events(events),
+            observer,
+        )
+    for outcome in outcomes:
+        for message in outcome["warnings"]:
+            warnings.warn(f"{outcome['name']}: {message}", stacklevel=2)
+    if failures := {outcome["name"]: outcome["failure"] for outcome in outcomes if outcome["failure"] is not None}:
+        first = next(iter(failures.values()))
+        causes = "".join(f"\n  {name}: {failure}" for name, failure in failures.items())
+        raise type(first)(f"{len(failures)} of the {len(outcomes)} probes could not be sorted{causes}") from first
+    return {outcome["name"]: Path(folder, outcome["name"]) for outcome in outcomes}

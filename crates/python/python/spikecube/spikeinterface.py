@@ -4,6 +4,8 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from . import __version__, default_settings, sort
 from ._checks import require
 from ._sort import plain_events, settings_json
@@ -23,6 +25,9 @@ _OPTIONS = {
     "start": (None, "Where to start, in seconds"),
     "end": (None, "Where to end, in seconds"),
     "events": (None, "Stimuli whose artefacts are subtracted: a file, or onsets in seconds with optional durations"),
+    "bad_channels": ((), "Channels to leave out: their ids, or their indices where the ids are not numbers"),
+    "shank": (None, "The one shank to sort, counted from 0"),
+    "tetrodes": (False, "Whether each four channels in a row are a tetrode"),
     "memory_budget": (None, "The most of the device's memory to use, in bytes or as '4GiB'"),
     "sample_shifts": ("auto", "How late each channel is sampled; auto takes inter_sample_shift unless it was undone"),
     "parallel_reads": (False, "Whether get_traces may run in several threads at once"),
@@ -61,7 +66,8 @@ class SpikecubeSorter(BaseSorter):
         shifts = sample_shifts(recording, params["sample_shifts"], doubts)
         for message in doubts:
             warnings.warn(message, stacklevel=2)
-        return params | {"sample_shifts": shifts, "events": plain_events(params["events"])}
+        bad = np.asarray(list(params["bad_channels"])).tolist()
+        return params | {"sample_shifts": shifts, "events": plain_events(params["events"]), "bad_channels": bad}
 
     @classmethod
     def _check_apply_filter_in_params(cls, params: dict[str, Any]) -> bool:
