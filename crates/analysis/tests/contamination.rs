@@ -63,6 +63,10 @@ fn a_censored_train_reads_its_foreign_share() -> Result<()> {
     let uncorrected = quality(&censored, 0.0)?;
     assert_reads(uncorrected.refractory.ratio, 0.1);
     assert_reads(uncorrected.isi.ratio, uncensored.isi.ratio * 2.0 / 3.0);
+    // An upper bound, in steps of 0.005, that a test which ignores the censoring puts far too low.
+    assert_reads(corrected.sliding_rp_violation, 0.2);
+    assert_reads(uncensored.sliding_rp_violation, 0.2);
+    assert!(uncorrected.sliding_rp_violation < 0.1);
     assert_eq!(corrected.refractory.count, uncorrected.refractory.count);
     assert_eq!(corrected.isi.count, uncorrected.isi.count);
     Ok(())
@@ -78,6 +82,40 @@ fn a_refractory_neighbour_reads_as_it_does_uncensored() -> Result<()> {
     assert_reads(corrected.refractory.ratio, 0.175);
     assert_reads(uncensored.refractory.ratio, 0.175);
     assert_reads(corrected.isi.ratio, uncensored.isi.ratio);
+    Ok(())
+}
+
+#[test]
+fn a_sparse_train_without_violations_has_no_estimate() -> Result<()> {
+    let ratios =
+        |times: &[u64]| quality(times, CENSORED_MS).map(|quality| [quality.isi.ratio, quality.refractory.ratio]);
+    let regular = |spikes: u64| (0..spikes).map(|spike| spike * (SAMPLES / spikes)).collect::<Vec<_>>();
+    // The limits are 7,446 spikes for the millisecond that is left of the ISI threshold, and 10,531 for half of one.
+    assert_eq!(ratios(&regular(7_400))?.map(f64::is_nan), [true, true]);
+    assert_eq!(ratios(&regular(7_500))?.map(f64::is_nan), [false, true]);
+    assert_eq!(ratios(&regular(10_600))?, [0.0, 0.0]);
+    assert!(ratios(&[0, 20, 90_000])?.iter().all(|&ratio| ratio >= 1.0));
+    Ok(())
+}
+
+#[test]
+fn at_the_limit_of_sparseness_half_of_the_heavily_contaminated_trains_show_nothing() -> Result<()> {
+    let samples = 10 * SAMPLE_RATE as u64;
+    let is_too_sparse =
+        |spikes: u64| Train::new(&Vec::from_iter(0..spikes), 0..samples, SAMPLE_RATE)?.is_too_sparse(1.0, CENSORED_MS);
+    assert!(is_too_sparse(135)? && !is_too_sparse(136)?);
+    let mut random = Pcg64Mcg::seed_from_u64(0);
+    let mut clean = 0;
+    for _ in 0..1_000 {
+        let own = (0..68).map(|spike| spike * (samples / 68));
+        let mut times: Vec<_> = own.chain((0..68).map(|_| random.random_range(0..samples))).collect();
+        times.sort_unstable();
+        let times = censor(&times)?;
+        clean +=
+            u32::from(Train::new(&times, 0..samples, SAMPLE_RATE)?.refractory_violations(1.0, CENSORED_MS)?.count == 0);
+    }
+    // Three standard errors.
+    assert!(clean.abs_diff(500) < 48, "{clean}");
     Ok(())
 }
 

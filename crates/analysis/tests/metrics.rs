@@ -6,7 +6,7 @@ use proptest::{
     test_runner::{Config, RngAlgorithm, TestCaseError, TestRng, TestRunner},
 };
 use serde_json::Value;
-use spikecube_analysis::metrics::{Measures, Quality, Train, amplitude_cutoff, compare};
+use spikecube_analysis::metrics::{Measures, Quality, Train, amplitude_cutoff, compare, isolation};
 use spikecube_model::Sorting;
 
 type Outcome = Result<(), Box<dyn std::error::Error>>;
@@ -59,14 +59,71 @@ fn quality_is_spikeinterfaces() -> Outcome {
         let (amplitudes, depths, mut measures) = (singles("amplitudes"), singles("depths"), Measures::default());
         (measures.amplitudes, measures.depths_um, measures.snr) = (Some(&amplitudes[..]), Some(&depths[..]), Some(7.5));
         for (name, value) in Quality::of(&train, &measures)?.columns() {
-            let expected = if name == "snr" { 7.5 } else { numbers(&fixture["columns"][name])[unit] };
+            let expected = match name {
+                "snr" => 7.5,
+                "isolation_distance" | "l_ratio" | "d_prime" => f64::NAN,
+                _ => numbers(&fixture["columns"][name])[unit],
+            };
+            // Every train here that has no violation is too sparse to tell.
+            let is_ratio = ["isi_violations_ratio", "rp_contamination"].contains(&name);
+            let expected = if is_ratio && expected == 0.0 { f64::NAN } else { expected };
             // The same few operations in f64, in another order.
             let close = (value - expected).abs() < 1e-12 || value.is_nan() && expected.is_nan();
             assert!(close, "{name} of unit {unit} is {value}, not {expected}");
         }
+        let ratios = [train.isi_violations(1.5)?.ratio, train.refractory_violations(1.0, 0.0)?.ratio];
+        let expected =
+            ["isi_violations_ratio", "rp_contamination"].map(|name| numbers(&fixture["columns"][name])[unit]);
+        assert_close(&ratios, &expected, 1e-12);
         let censored = train.refractory_violations(1.2, 0.1)?.ratio;
         assert_close(&[censored], &numbers(&fixture["censored_contamination"][unit]), 1e-12);
     }
+    Ok(())
+}
+
+#[test]
+fn the_sliding_test_is_spikeinterfaces() -> Outcome {
+    for case in fixture("sliding").as_array().unwrap() {
+        let times = times(&case["intervals"], 0);
+        let at_rate = |rate| Train::new(&times, 0..times[times.len() - 1] + 1, rate)?.sliding_rp_violation(0.0);
+        let values = numbers(&case["rates"]).into_iter().map(at_rate).collect::<Result<Vec<_>, _>>()?;
+        assert_close(&values, &numbers(&case["values"]), 0.0);
+    }
+    Ok(())
+}
+
+#[test]
+fn isolation_is_spikeinterfaces() -> Outcome {
+    for case in fixture("isolation").as_array().unwrap() {
+        let points = |name: &str| numbers(&case[name]).iter().map(|&value| value as f32).collect::<Vec<_>>();
+        let mut measures = Measures::default();
+        measures.isolation =
+            Some(isolation(&points("own"), &points("others"), numbers(&case["dimensions"])[0] as usize)?);
+        let columns = Quality::of(&Train::new(&[], 0..9, 3e4)?, &measures)?.columns();
+        let column = |name| columns.iter().find(|column| column.0 == name).unwrap().1;
+        // The sign of SpikeInterface's d′ is that of a singular vector.
+        let expected: Vec<_> = numbers(&case["values"]).into_iter().map(f64::abs).collect();
+        assert_close(&["isolation_distance", "l_ratio", "d_prime"].map(column), &expected, 1e-9);
+    }
+    Ok(())
+}
+
+#[test]
+fn isolation_is_undefined_without_a_covariance() -> Outcome {
+    let defined = |own: &[f32], others: &[f32]| {
+        isolation(own, others, 2)
+            .map(|found| [found.isolation_distance, found.l_ratio, found.d_prime].map(f64::is_finite))
+    };
+    let spread = [0.0, 0.0, 1.0, 0.0, 0.0, 1.0, 3.0, 2.0];
+    let line = [0.1, 0.3, 0.2, 0.6, 0.3, 0.9, 0.7, 2.1];
+    assert_eq!(defined(&spread, &line)?, [true; 3]);
+    assert_eq!(defined(&line, &spread)?, [false, false, true]);
+    assert_eq!(defined(&spread[..4], &spread)?, [false, false, true]);
+    for (own, others) in [(&line[..], &line[..]), (&[], &spread), (&spread, &[]), (&[1.0; 8], &[2.0; 8])] {
+        assert_eq!(defined(own, others)?, [false; 3]);
+    }
+    assert_eq!(isolation(&spread, &spread, 2)?.d_prime, 0.0);
+    assert!(isolation(&[], &[], usize::MAX)?.d_prime.is_nan());
     Ok(())
 }
 
@@ -174,6 +231,11 @@ fn bad_input_is_named() -> Outcome {
         (train.drift(&[0.0], 60.0, 1).err(), "1 depths for 2 spikes"),
         (train.presence_ratio(0.0).err(), "shorter than one sample"),
         (train.refractory_violations(1.0, 1.0).err(), "censored period"),
+        (train.sliding_rp_violation(f64::NAN).err(), "censored period"),
+        (train.is_too_sparse(1.0, 1.0).err(), "censored period"),
+        (isolation(&[], &[], 0).err(), "no dimensions"),
+        (isolation(&[0.0; 3], &[], 2).err(), "own points have 3 values: give 2"),
+        (isolation(&[], &[0.0, 0.0, 0.0, f32::INFINITY], 2).err(), "units' points must be finite, but that of spike 1"),
         (train.autocorrelogram(f64::NAN, 1.0).err(), "window of NaN"),
         (amplitude_cutoff(&[0.0, f32::NAN]).err(), "spike 1"),
         (compare(&empty(3e4)?, &empty(2e4)?).err(), "sample rates"),

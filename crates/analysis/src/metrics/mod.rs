@@ -16,13 +16,21 @@
 mod amplitude;
 mod compare;
 mod correlogram;
+mod gamma;
+mod isolation;
 mod pairing;
+mod sliding;
 mod train;
 
 pub use amplitude::amplitude_cutoff;
 pub use compare::{Comparison, TrueUnit, compare};
+pub use isolation::{Isolation, isolation};
 use spikecube_base::{Result, ensure};
 pub use train::{Drift, Train, Violations};
+
+/// SpikeInterface's default periods for the two counts of violations.
+const ISI_THRESHOLD_MS: f64 = 1.5;
+const REFRACTORY_MS: f64 = 1.0;
 
 /// What is known of a unit besides its spike times. The metrics of what is left out are NaN.
 #[derive(Debug, Clone, PartialEq, Default)]
@@ -35,12 +43,16 @@ pub struct Measures<'a> {
     /// The size of the template's peak on its main channel, over that channel's noise level.
     pub snr: Option<f64>,
     /// The time after a spike in which the sorter finds no other of the same unit, or removes it; below 1 ms. No
-    /// violation can be seen in that time, so both estimates of contamination leave it out. With 0, the default, they
+    /// violation can be seen in that time, so the estimates of contamination leave it out. With 0, the default, they
     /// are SpikeInterface's, which read too low for a train that was censored.
     pub censored_ms: f64,
+    /// See [`isolation`].
+    pub isolation: Option<Isolation>,
 }
 
 /// Every metric of one unit, at SpikeInterface's default settings but for [`Measures::censored_ms`].
+///
+/// A ratio of violations is NaN, where SpikeInterface's is 0, if none was seen and [`Train::is_too_sparse`].
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct Quality {
@@ -58,6 +70,10 @@ pub struct Quality {
     pub amplitude_cutoff: f64,
     /// [`Train::drift`] in intervals of 60 s that hold 100 spikes.
     pub drift: Drift,
+    /// See [`Train::sliding_rp_violation`].
+    pub sliding_rp_violation: f64,
+    /// See [`Measures::isolation`].
+    pub isolation: Isolation,
 }
 
 impl Quality {
@@ -74,20 +90,31 @@ impl Quality {
         "drift_ptp",
         "drift_std",
         "drift_mad",
+        "sliding_rp_violation",
+        "isolation_distance",
+        "l_ratio",
+        "d_prime",
     ];
 
     /// Fails if amplitudes or depths are given, and there is not one finite value for each spike, and on a
     /// censored period that is not from 0 to below 1 ms.
     pub fn of(train: &Train, measures: &Measures) -> Result<Self> {
         let cutoff = |sizes| train.check_per_spike("amplitudes", sizes).and_then(|()| amplitude_cutoff(sizes));
+        let censored_ms = measures.censored_ms;
+        let if_telling = |seen: Violations, period_ms: f64| -> Result<Violations> {
+            let says_nothing = seen.count == 0 && train.is_too_sparse(period_ms, censored_ms)?;
+            Ok(if says_nothing { Violations { ratio: f64::NAN, ..seen } } else { seen })
+        };
         Ok(Self {
             firing_rate: train.firing_rate(),
             snr: measures.snr.unwrap_or(f64::NAN),
-            isi: train.censored_isi_violations(1.5, measures.censored_ms)?,
-            refractory: train.refractory_violations(1.0, measures.censored_ms)?,
+            isi: if_telling(train.censored_isi_violations(ISI_THRESHOLD_MS, censored_ms)?, ISI_THRESHOLD_MS)?,
+            refractory: if_telling(train.refractory_violations(REFRACTORY_MS, censored_ms)?, REFRACTORY_MS)?,
             presence_ratio: train.presence_ratio(60.0)?,
             amplitude_cutoff: measures.amplitudes.map_or(Ok(f64::NAN), cutoff)?,
             drift: measures.depths_um.map_or(Ok(Drift::UNKNOWN), |depths| train.drift(depths, 60.0, 100))?,
+            sliding_rp_violation: train.sliding_rp_violation(censored_ms)?,
+            isolation: measures.isolation.unwrap_or(Isolation::UNKNOWN),
         })
     }
 
@@ -105,6 +132,10 @@ impl Quality {
             self.drift.ptp,
             self.drift.std,
             self.drift.mad,
+            self.sliding_rp_violation,
+            self.isolation.isolation_distance,
+            self.isolation.l_ratio,
+            self.isolation.d_prime,
         ];
         Self::NAMES.iter().copied().zip(values).collect()
     }

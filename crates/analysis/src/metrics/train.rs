@@ -1,11 +1,17 @@
 //! Metrics of a unit's spike times.
 
-use std::ops::Range;
+use std::{f64::consts::LN_2, ops::Range};
 
 use spikecube_base::{Result, ensure};
 
 use super::{check_finite, extremes, median_or_nan};
 use crate::merge::check_order;
+
+/// The share of foreign spikes in a heavily contaminated train: with more, it is no longer mainly one neuron's.
+const HEAVY_CONTAMINATION: f64 = 0.5;
+
+/// A Poisson count whose expectation is below this is more often 0 than not.
+const FEWEST_EXPECTED_VIOLATIONS: f64 = LN_2;
 
 /// The spike times of one unit, with the stretch of the recording that was sorted.
 #[derive(Debug, Clone, Copy)]
@@ -93,10 +99,7 @@ impl<'a> Train<'a> {
     ///
     /// Fails unless the censored period is from 0 to less than the refractory one.
     pub fn refractory_violations(&self, refractory_ms: f64, censored_ms: f64) -> Result<Violations> {
-        ensure!(
-            (0.0..refractory_ms).contains(&censored_ms),
-            "the censored period is {censored_ms} ms: it must be from 0 to below the refractory one, {refractory_ms} ms"
-        );
+        check_periods(refractory_ms, censored_ms)?;
         let [refractory, censored] = [refractory_ms, censored_ms].map(|ms| self.nearest_samples(ms));
         let (mut earliest, mut count) = (0, 0);
         for (spike, &time) in self.times.iter().enumerate() {
@@ -104,10 +107,24 @@ impl<'a> Train<'a> {
             count += (spike - earliest) as u64;
         }
         let spikes = self.times.len() as f64;
-        let open = self.samples as f64 - 2.0 * spikes * censored;
+        let open = self.open_samples(censored);
         let pure = 1.0 - count as f64 * open / (spikes * spikes * (refractory - censored));
         let ratio = if spikes < 2.0 { f64::NAN } else { 1.0 - pure.clamp(0.0, f64::INFINITY).sqrt() };
         Ok(Violations { count, ratio })
+    }
+
+    /// Whether the train is so sparse that a lack of violations says nothing: were half of its spikes foreign, it would
+    /// still most likely have no pair within `refractory_ms`. With 0.5 ms left uncensored, that is fewer than about
+    /// 1,050 spikes in ten minutes, or 2,600 in an hour.
+    ///
+    /// Fails unless the censored period is from 0 to less than the refractory one.
+    pub fn is_too_sparse(&self, refractory_ms: f64, censored_ms: f64) -> Result<bool> {
+        check_periods(refractory_ms, censored_ms)?;
+        let spikes = self.times.len() as f64;
+        // Every pair can violate but those of two of the neuron's own spikes.
+        let pairs = spikes * spikes / 2.0 * (1.0 - (1.0 - HEAVY_CONTAMINATION).powi(2));
+        let chance = 2.0 * (refractory_ms - censored_ms) / 1e3 * self.sample_rate / self.samples as f64;
+        Ok(spikes < 2.0 || pairs * chance < FEWEST_EXPECTED_VIOLATIONS)
     }
 
     /// The share of whole bins of `bin_s` that hold a spike. NaN without spikes or a whole bin.
@@ -159,6 +176,11 @@ impl<'a> Train<'a> {
         Ok((width, self.samples / width))
     }
 
+    /// The samples that are more than `censored` samples from every spike.
+    pub(super) fn open_samples(&self, censored: f64) -> f64 {
+        self.samples as f64 - 2.0 * self.times.len() as f64 * censored
+    }
+
     /// Halves go to the even number, as in Python.
     pub(super) fn nearest_samples(&self, ms: f64) -> f64 {
         (ms * self.sample_rate * 1e-3).round_ties_even()
@@ -173,4 +195,12 @@ impl<'a> Train<'a> {
         );
         check_finite(name, values)
     }
+}
+
+fn check_periods(refractory_ms: f64, censored_ms: f64) -> Result<()> {
+    ensure!(
+        (0.0..refractory_ms).contains(&censored_ms),
+        "the censored period is {censored_ms} ms: it must be from 0 to below the refractory one, {refractory_ms} ms"
+    );
+    Ok(())
 }
