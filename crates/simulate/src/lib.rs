@@ -1,6 +1,8 @@
 #![doc = include_str!("../README.md")]
 
 mod background;
+mod donor;
+mod graft;
 mod inject;
 mod options;
 pub mod probes;
@@ -11,6 +13,7 @@ mod train;
 mod truth;
 mod waveform;
 
+pub use donor::Donor;
 pub use inject::Injected;
 pub use options::{Fault, GivenUnit, Options, Population};
 pub use simulation::Simulation;

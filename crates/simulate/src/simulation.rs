@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use spikecube_model::{Result, SampleType, Source, SourceInfo};
+use spikecube_model::{ProbeMotion, Result, SampleType, Source, SourceInfo};
 
 use crate::{
     Fault, Options, Truth,
@@ -37,7 +37,7 @@ impl Simulation {
         let mut levels = vec![noise_level; channels];
         options.bad_channels.iter().for_each(|&(channel, _)| levels[channel] = 0.0);
         Ok(Self {
-            truth: Truth::new(&info, &levels, &options.population)?,
+            truth: Truth::new(&info, &levels, &options.population, &[], &ProbeMotion::default())?,
             background: Background::new(options),
             info,
             seed: options.population.seed,

@@ -1,6 +1,6 @@
 //! The shape of one unit's spike, in time and in space.
 
-use std::f64::consts::TAU;
+use std::{f64::consts::TAU, ops::Range};
 
 use rand::Rng;
 
@@ -98,7 +98,7 @@ pub(crate) struct Grid {
     pub per_ms: f64,
     before: usize,
     len: usize,
-    phases: usize,
+    pub phases: usize,
 }
 
 impl Grid {
@@ -106,7 +106,22 @@ impl Grid {
         let per_ms = sample_rate / 1e3;
         let before = (BEFORE_MS * per_ms).ceil() as usize;
         let len = before + (AFTER_MS * per_ms).ceil() as usize;
-        Self { per_ms, before, len, phases: (TABLE_HZ / sample_rate).ceil() as usize }
+        Self::spanning(sample_rate, before, len)
+    }
+
+    /// For waveforms of `len` samples, of which `before` precede the peak.
+    pub fn spanning(sample_rate: f64, before: usize, len: usize) -> Self {
+        Self { per_ms: sample_rate / 1e3, before, len, phases: (TABLE_HZ / sample_rate).ceil() as usize }
+    }
+
+    /// The samples of a row of `frames` that a spike touches, whose peak is `offset` samples after `sample`, and the
+    /// place of the first of them in a `[phase, sample]` table.
+    pub fn overlap(&self, frames: usize, sample: i64, offset: f64) -> Option<(Range<usize>, usize)> {
+        let (steps, phases) = ((-offset * self.phases as f64).round() as i64, self.phases as i64);
+        let start = sample - self.before as i64 - steps.div_euclid(phases);
+        let (from, to) = (start.max(0), (start + self.len as i64).min(frames as i64));
+        let first = steps.rem_euclid(phases) as usize * self.len + (from - start) as usize;
+        (from < to).then_some((from as usize..to as usize, first))
     }
 
     /// The most samples before and after its time that a spike can touch, with its delays and sampling shifts.
@@ -140,12 +155,8 @@ impl Shapes {
 
     /// Adds a spike whose peak is `offset` samples after `row[sample]`, with these weights of the two shapes.
     pub fn add(&self, grid: &Grid, row: &mut [f32], sample: i64, offset: f64, weights: [f32; 2]) {
-        let (steps, phases) = ((-offset * grid.phases as f64).round() as i64, grid.phases as i64);
-        let start = sample - grid.before as i64 - steps.div_euclid(phases);
-        let (from, to) = (start.max(0), (start + grid.len as i64).min(row.len() as i64));
-        if from < to {
-            let at = steps.rem_euclid(phases) as usize * grid.len + (from - start) as usize;
-            add_mixed(&mut row[from as usize..to as usize], [&self.0[0][at..], &self.0[1][at..]], weights);
+        if let Some((inside, first)) = grid.overlap(row.len(), sample, offset) {
+            add_mixed(&mut row[inside], [&self.0[0][first..], &self.0[1][first..]], weights);
         }
     }
 }

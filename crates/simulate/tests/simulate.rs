@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use spikecube_model::{MemorySource, Probe, Sample, SampleType, Source};
-use spikecube_simulate::{Fault, GivenUnit, Injected, Options, Population, Simulation, probes};
+use spikecube_model::{MemorySource, Motion, Probe, ProbeMotion, Sample, SampleType, Source};
+use spikecube_simulate::{Donor, Fault, GivenUnit, Injected, Options, Population, Simulation, probes};
 
 fn values<T: Sample>(source: &impl Source, range: Range<u64>) -> Vec<T> {
     let mut values = vec![T::zeroed(); (range.end - range.start) as usize * source.info().stored_channels];
@@ -22,10 +22,13 @@ fn simulate(options: &Options) -> Simulation {
 
 /// The population alone, on traces of zeros whose noise level is said to be 1.
 fn without_noise(probe: Probe, samples: usize, population: &Population) -> Injected<Box<MemorySource>> {
-    let channels = probe.channels();
-    let mut zeros = MemorySource::new(30_000.0, channels, &vec![0f32; samples * channels]).unwrap();
-    zeros.info_mut().probe = Some(probe);
-    Injected::new(Box::new(zeros), &vec![1.0; channels], population).unwrap()
+    Injected::new(zeros(&probe, samples), &vec![1.0; probe.channels()], population).unwrap()
+}
+
+fn zeros(probe: &Probe, samples: usize) -> Box<MemorySource> {
+    let mut zeros = MemorySource::new(30_000.0, probe.channels(), &vec![0f32; samples * probe.channels()]).unwrap();
+    zeros.info_mut().probe = Some(probe.clone());
+    Box::new(zeros)
 }
 
 fn mean_product(a: &[f64], b: &[f64]) -> f64 {
@@ -199,4 +202,190 @@ fn bad_options_are_named() {
     assert!(refusal(|o| o.sample_shifts = Some(vec![0.0])).contains("1 sample shifts for 4"));
     assert!(refusal(|o| o.population.given.push(GivenUnit::at(0, 5.0, vec![30_000]))).contains("below 30000"));
     assert!(refusal(|o| o.bad_channels = (0..4).map(|c| (c, Fault::Flat)).collect()).contains("no working channel"));
+}
+
+/// A spike in closed form, at a place from its soma and a number of samples from its peak.
+fn spike([dx, dy]: [f64; 2], samples: f64) -> f64 {
+    let time = (samples - dy / 60.0) / 4.0;
+    (time * time - 1.0) * (-time * time / 2.0).exp() * (1.0 + (dx * dx + dy * dy) / 900.0).powf(-1.5)
+}
+
+fn seen_from(probe: &Probe, channel: usize, soma: [f64; 2]) -> [f64; 2] {
+    [0, 1].map(|axis| probe.positions()[channel][axis] - soma[axis])
+}
+
+/// That spike in front of a channel, on those within 130 µm: 61 samples, with the peak on sample 25.
+fn donor(probe: &Probe, main: usize) -> Donor {
+    let channels: Vec<_> = (0..probe.channels()).filter(|&channel| probe.distance(main, channel) < 130.0).collect();
+    let places = channels.iter().map(|&channel| seen_from(probe, channel, probe.positions()[main]));
+    let waveform = places.flat_map(|place| (-25..36).map(move |sample| spike(place, sample.into()) as f32)).collect();
+    Donor::new(channels, waveform, 25)
+}
+
+/// Shank 0 moves 1 µm in 100 samples, for 2 s.
+fn rising() -> ProbeMotion {
+    let mut motion = ProbeMotion::default();
+    motion.shanks.insert(0, Motion::new(vec![0.0, 2.0], vec![0.0], vec![0.0, 600.0]).unwrap());
+    motion
+}
+
+fn firing_at(channel: Option<usize>, times: &[u64]) -> Population {
+    let mut population = Population::with_snrs(&[10.0]);
+    population.given[0].channel = channel;
+    population.given[0].times = Some(times.to_vec());
+    population
+}
+
+fn in_tissue(
+    probe: &Probe,
+    population: &Population,
+    donors: &[Donor],
+    motion: &ProbeMotion,
+) -> Injected<Box<MemorySource>> {
+    Injected::in_tissue(zeros(probe, 9_000), &vec![1.0; probe.channels()], population, donors, motion).unwrap()
+}
+
+#[test]
+fn a_copy_follows_the_motion_exactly_at_whole_periods_and_closely_between() {
+    let two_columns = (0..48).map(|channel| [f64::from(channel % 2) * 32.0, f64::from(channel / 2) * 15.0]);
+    // The errors are shares of the spike's norm. Neuropixels 1.0 has 40 µm between the sites of a column.
+    for (probe, period_um, most_error) in [
+        (probes::neuropixels(48).unwrap(), 40, 0.05),
+        (Probe::new(two_columns.collect()).unwrap(), 15, 0.02),
+        (probes::linear(24, 20.0).unwrap(), 20, 0.03),
+    ] {
+        let times: Vec<u64> = (1..=2 * period_um / 5).map(|step| 500 * step).collect();
+        let donors = [donor(&probe, probe.channels() / 2)];
+        let x = traces::<f32>(&in_tissue(&probe, &firing_at(Some(8), &times), &donors, &rising()));
+        for time in times {
+            let [soma_x, soma_y] = probe.positions()[8];
+            let (mut error, mut energy) = (0.0, 0.0);
+            for (channel, row) in x.iter().enumerate() {
+                let place = seen_from(&probe, channel, [soma_x, soma_y + time as f64 / 100.0]);
+                let size = if place[0].hypot(place[1]) < 130.0 { 10.0 } else { 0.0 };
+                for (value, sample) in row[time as usize - 25..].iter().zip(-25..36) {
+                    let expected = size * spike(place, sample.into());
+                    error += (value - expected).powi(2);
+                    energy += expected * expected;
+                }
+            }
+            let error = f64::sqrt(error / energy);
+            let limit = if time.is_multiple_of(100 * period_um) { 1e-6 } else { most_error };
+            assert!(error < limit, "{error} at sample {time}, with a period of {period_um} µm");
+        }
+    }
+}
+
+#[test]
+fn copies_take_donors_in_turn_away_from_them_at_their_snr() {
+    let probe = probes::neuropixels(64).unwrap();
+    let mut donors = [donor(&probe, 20), donor(&probe, 41)];
+    donors[1].waveform.iter_mut().for_each(|value| *value *= -3.0);
+    let mut noise = vec![2.0; 64];
+    noise[..8].fill(5.0);
+    noise[30] = 0.0;
+    let mut population = Population::with_snrs(&[4.0, 6.0, 8.0, 12.0, 16.0, 24.0]);
+    (1..).zip(&mut population.given).for_each(|(number, unit)| unit.times = Some(vec![200 * number]));
+    let recording =
+        Injected::in_tissue(zeros(&probe, 1_400), &noise, &population, &donors, &ProbeMotion::default()).unwrap();
+    let x = traces::<f32>(&recording);
+    for (number, unit) in recording.truth().units().iter().enumerate() {
+        let (main, sign) = [(20, -1.0), (41, 1.0)][number % 2];
+        assert_eq!((unit.donor, unit.positive), (Some(number % 2), sign > 0.0));
+        assert!(probe.distance(main, unit.channel) >= 80.0 && main % 4 == unit.channel % 4, "{unit:?}");
+        assert_near(x[unit.channel][200 * (number + 1)], sign * unit.snr * noise[unit.channel], 1e-4);
+        assert_eq!(recording.truth().units().iter().filter(|other| other.channel == unit.channel).count(), 1);
+    }
+    assert!(x[30].iter().all(|&value| value == 0.0));
+}
+
+#[test]
+fn a_copy_keeps_the_donors_voltages_whatever_the_noise_gain_and_sampling_shift() {
+    let probe = probes::linear(4, 100.0).unwrap();
+    let mut source = zeros(&probe, 200);
+    source.info_mut().uv_per_bit = Some(vec![1.0, 1.0, 1.0, 0.5]);
+    source.info_mut().sample_shifts = Some(vec![0.0, 0.0, 0.0, 0.25]);
+    let row = |size: f64| (-25..36).map(move |sample| (size * spike([0.0; 2], sample.into())) as f32);
+    let donors = [Donor::new(vec![0, 1], row(8.0).chain(row(1.0)).collect(), 25)];
+    let population = firing_at(Some(2), &[100]);
+    let recording = Injected::in_tissue(source, &[1.0, 4.0, 3.0, 1.0], &population, &donors, &ProbeMotion::default());
+    let x = traces::<f32>(&recording.unwrap());
+    for (sample, lag) in (70..130).zip(-30..) {
+        assert_near(x[2][sample], 30.0 * spike([0.0; 2], lag.into()), 1e-4);
+        // Half of the voltage at twice the gain, resampled to a thousandth of the peak.
+        assert_near(x[3][sample], 30.0 * spike([0.0; 2], f64::from(lag) + 0.25), 0.03);
+    }
+}
+
+#[test]
+fn without_room_channels_are_permuted_or_the_shape_is_generated() {
+    let donors = [Donor::new(vec![0, 1, 2, 3], vec![-10.0, -6.0, -3.0, -1.0], 0)];
+    for (seed, probe) in (0..12).zip([probes::tetrode(), Probe::new(vec![[0.0; 2]; 4]).unwrap()].iter().cycle()) {
+        let mut population = firing_at(None, &[100]);
+        population.seed = seed;
+        let recording = in_tissue(probe, &population, &donors, &ProbeMotion::default());
+        let mut peaks = values::<f32>(&recording, 100..101);
+        assert_eq!(peaks[recording.truth().units()[0].channel], -10.0);
+        assert!(peaks.iter().zip(&donors[0].waveform).map(|(a, b)| a * b).sum::<f32>() <= 0.95 * 146.0);
+        peaks.sort_by(f32::total_cmp);
+        assert_eq!(peaks, donors[0].waveform);
+    }
+    let wire = probes::linear(1, 20.0).unwrap();
+    let recording = in_tissue(&wire, &firing_at(None, &[100]), &[donor(&wire, 0)], &ProbeMotion::default());
+    assert_eq!(recording.truth().units()[0].donor, None);
+    assert_near(traces::<f32>(&recording)[0][100], -10.0, 1e-4);
+}
+
+#[test]
+fn generated_shapes_follow_the_motion_of_their_own_shank() {
+    let column = || (0..21).map(|row| [0.0, f64::from(row) * 20.0]);
+    let probe = Probe::with_shanks(column().chain(column()).collect(), [[0; 21], [1; 21]].concat()).unwrap();
+    let mut motion = ProbeMotion::default();
+    motion.shanks.insert(1, Motion::new(vec![0.0], vec![0.0, 400.0], vec![400.0, 0.0]).unwrap());
+    let mut population = Population::new(0);
+    population.given = vec![GivenUnit::at(5, 9.0, vec![200]), GivenUnit::at(26, 9.0, vec![600])];
+    let x = traces::<f32>(&in_tissue(&probe, &population, &[], &motion));
+    assert_eq!([200, 600].map(|time| lowest(x.iter().map(|row| row[time]))), [5, 41]);
+}
+
+#[test]
+fn copies_vary_in_time_and_size_and_not_with_the_cut_of_reads() {
+    let probe = probes::linear(12, 20.0).unwrap();
+    let mut population = Population::with_snrs(&[10.0]);
+    population.rate_hz = 150.0..=150.0;
+    let donors = [donor(&probe, 1)];
+    let moving = in_tissue(&probe, &population, &donors, &rising());
+    let pieces = (0..9_000).step_by(9).flat_map(|first| values::<f32>(&moving, first..first + 9));
+    assert!(pieces.eq(values::<f32>(&moving, 0..9_000)));
+
+    let still = in_tissue(&probe, &population, &donors, &ProbeMotion::default());
+    let row = &traces::<f32>(&still)[still.truth().units()[0].channel];
+    let sorting = still.truth().sorting(1..8_999);
+    let times = || sorting.times().iter().map(|&time| time as usize);
+    let sizes: Vec<_> = times().map(|time| row[time] / -10.0 - 1.0).collect();
+    // Where the parabola through three samples has its vertex.
+    let lag = |at: usize| (row[at - 1] - row[at + 1]) / (2.0 * (row[at - 1] + row[at + 1]) - 4.0 * row[at]);
+    let lags: Vec<_> = times().map(lag).collect();
+    // Three standard errors, of some 30 spikes.
+    assert_near(mean_product(&sizes, &sizes).sqrt(), 0.05, 0.02);
+    assert_near(mean_product(&lags, &lags).sqrt(), 12f64.sqrt().recip(), 0.07);
+}
+
+#[test]
+fn bad_donors_are_named() {
+    for (channels, waveform, peak_sample, cause) in [
+        (vec![], vec![1.0], 0, "donor 0 has 1 values for 0 channels"),
+        (vec![0, 1], vec![1.0; 3], 0, "3 values for 2 channels"),
+        (vec![0], vec![1.0; 3], 3, "peak at sample 3"),
+        (vec![4], vec![1.0], 0, "channel 4"),
+        (vec![1, 1], vec![1.0; 2], 0, "twice"),
+        (vec![0], vec![f32::NAN], 0, "not finite"),
+        (vec![0, 3], vec![0.0, 1.0], 0, "flat on every working channel"),
+    ] {
+        let donors = [Donor::new(channels, waveform, peak_sample)];
+        let source = zeros(&probes::tetrode(), 9);
+        let refused = Injected::in_tissue(source, &[1.0, 1.0, 1.0, 0.0], &Population::new(1), &donors, &rising());
+        let error = refused.unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
 }
