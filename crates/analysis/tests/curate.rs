@@ -3,9 +3,10 @@
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 use spikecube_analysis::curate::{
-    Evidence, Footprint, LabelOptions, Residual, absent_share, assign_units, can_tell_by_footprint, collided_units,
-    composite_units, is_wide_and_instant, keeps_a_clock, label, lies_at, missed_fraction, residual_units,
-    share_a_refractory_period, similarities, take_turns_with_drift,
+    Evidence, Footprint, LabelOptions, Residual, Rivalry, Rivals, absent_share, assign_units,
+    break_a_refractory_period, can_tell_by_footprint, collided_units, composite_units, is_wide_and_instant,
+    keeps_a_clock, label, lies_at, missed_fraction, residual_units, share_a_refractory_period, similarities,
+    take_turns_with_drift,
 };
 use spikecube_base::{add_scaled, dot};
 use spikecube_model::{
@@ -143,6 +144,30 @@ mod labels {
     }
 
     #[test]
+    fn errors_of_every_kind_add_up_and_the_reason_names_the_largest() {
+        let mut evidence = Evidence::default();
+        assert!(evidence.estimated_accuracy().is_nan());
+        evidence.spikes = 1_000;
+        assert_eq!(evidence.estimated_accuracy(), 1.0);
+        let options = LabelOptions::default();
+        evidence.missed = 0.1;
+        assert_eq!(label(&evidence, &options), Label::Good);
+        let mut last = evidence.estimated_accuracy();
+        let changes: [(fn(&mut Evidence), &str); 3] = [
+            (|evidence| evidence.rivalry.confused = 0.1, "other neurons"),
+            (|evidence| evidence.rivalry.split = 0.7, "split"),
+            (|evidence| evidence.absent = 0.9, "absent"),
+        ];
+        for (change, cause) in changes {
+            change(&mut evidence);
+            assert!(evidence.estimated_accuracy() < last);
+            assert_eq!(label(&evidence, &options), Label::Mua);
+            assert!(evidence.reason(&options).contains(cause), "{}", evidence.reason(&options));
+            last = evidence.estimated_accuracy();
+        }
+    }
+
+    #[test]
     fn too_few_spikes_make_mua() {
         assert_eq!(verdict(|evidence, _| evidence.spikes = 10), Label::Mua);
         assert_eq!(verdict(|evidence, _| evidence.spikes = 60), Label::Good);
@@ -228,12 +253,26 @@ mod merges {
         let low: &[f64] = &[0.5, 0.5, 0.0, 0.0];
         let high: &[f64] = &[0.0, 0.0, 0.5, 0.5];
         let even: &[f64] = &[0.25; 4];
-        assert!(take_turns_with_drift([500, 600], [low, high], even));
-        assert!(!take_turns_with_drift([500, 1_000], [low, even], even), "they are seen together");
-        assert!(!take_turns_with_drift([500, 2_500], [low, high], even), "their rates differ");
-        assert!(!take_turns_with_drift([15, 15], [low, high], even), "they are too few");
+        assert!(take_turns_with_drift(0.7, [500, 600], [low, high], even));
+        assert!(!take_turns_with_drift(0.6, [500, 600], [low, high], even), "they are unlike");
+        assert!(
+            !take_turns_with_drift(0.99, [500, 1_000], [&[0.4, 0.4, 0.1, 0.1], even], even),
+            "they are seen together"
+        );
+        assert!(!take_turns_with_drift(0.7, [500, 2_500], [low, high], even), "their rates differ");
+        assert!(take_turns_with_drift(0.9, [500, 2_500], [low, high], even), "but they are much alike");
+        assert!(!take_turns_with_drift(0.9, [10, 10], [low, high], even), "they are too few");
         // The counts differ as the times at their displacements do.
-        assert!(take_turns_with_drift([100, 900], [low, high], &[0.05, 0.05, 0.45, 0.45]));
+        assert!(take_turns_with_drift(0.65, [100, 900], [low, high], &[0.05, 0.05, 0.45, 0.45]));
+    }
+
+    #[test]
+    fn two_busy_neurons_break_a_refractory_period_and_sparse_ones_cannot_show_it() {
+        let breaks = |a: &[u64], b: &[u64]| break_a_refractory_period(a, b, RATE, REFRACTORY_MS).unwrap();
+        assert!(breaks(&train(1, 15.0), &train(2, 15.0)));
+        assert!(!breaks(&train(1, 0.2), &train(2, 0.2)));
+        let [a, b] = dealt(&train(1, 30.0), 0.5);
+        assert!(!breaks(&a, &b));
     }
 
     #[test]
@@ -408,6 +447,7 @@ fn a_unit_that_drift_takes_away_is_mua() {
         let mut evidence = Evidence::default();
         evidence.spikes = 1000;
         evidence.absent = absent;
+        evidence.is_near_an_end = true;
         assert_eq!(label(&evidence, &LabelOptions::default()), expected);
     }
 }
@@ -424,7 +464,7 @@ fn a_busy_unit_has_a_lower_threshold() {
 mod units {
     use super::*;
 
-    fn assigned(mut list: Vec<UnitTemplate>, trains: &[Vec<u64>], drifts: bool) -> Vec<Option<u32>> {
+    fn model(mut list: Vec<UnitTemplate>, drifts: bool) -> SortModel {
         let mut motion = ProbeMotion::default();
         let mut bins = DisplacementBins::default();
         if drifts {
@@ -434,7 +474,11 @@ mod units {
         for template in &mut list {
             template.displaced = vec![template.mean.clone(); bins.count];
         }
-        let model = SortModel::new(preprocessing(), motion, Templates::new(bins, list), Matching::default()).unwrap();
+        SortModel::new(preprocessing(), motion, Templates::new(bins, list), Matching::default()).unwrap()
+    }
+
+    fn assigned(list: Vec<UnitTemplate>, trains: &[Vec<u64>], drifts: bool) -> Vec<Option<u32>> {
+        let model = model(list, drifts);
         let numbered = trains.iter().zip(0..).flat_map(|(train, index)| train.iter().map(move |&time| (time, index)));
         let mut rows: Vec<(u64, u32)> = numbered.collect();
         rows.sort_unstable();
@@ -448,6 +492,35 @@ mod units {
         assign_units(&model, &spikes, 0..FRAMES, REFRACTORY_MS).unwrap()
     }
 
+    /// What the second of two units, with these templates and trains, does to the first.
+    fn rivalry(mut list: Vec<UnitTemplate>, trains: &[Vec<u64>], drifts: bool) -> Rivalry {
+        list[1].unit = Some(1);
+        let model = model(list, drifts);
+        let probe = model.preprocessing.sorted_probe().unwrap();
+        Rivals::new(&model, &probe, &(0..FRAMES), trains).unwrap().of(0, &trains[0])
+    }
+
+    #[test]
+    fn a_rival_confuses_by_its_nearness_and_its_rate() {
+        let confused = |norm: f32, hz: f64| {
+            rivalry(vec![template(10, 10.0), template(10, norm)], &[train(1, 5.0), train(2, hz)], false).confused
+        };
+        // Half of 2.4 is one deviation of the scatter, which 15.9% pass.
+        assert!((confused(12.4, 5.0) - 0.159).abs() < 0.02);
+        assert!((confused(12.4, 20.0) - 4.0 * 0.159).abs() < 0.08);
+        assert!(confused(25.0, 20.0) < 1e-6);
+    }
+
+    #[test]
+    fn a_like_unit_that_takes_turns_with_drift_counts_as_a_split() {
+        let (early, late) = train(1, 5.0).iter().partition(|&&time| time < FRAMES / 2);
+        let turns = [early, late];
+        let list = || vec![template(10, 30.0), template(11, 30.0)];
+        assert!((rivalry(list(), &turns, true).split - 0.5).abs() < 0.05);
+        assert_eq!(rivalry(list(), &turns, false).split, 0.0);
+        assert_eq!(rivalry(list(), &[train(1, 5.0), train(2, 5.0)], true).split, 0.0);
+    }
+
     #[test]
     fn residual_and_silent_templates_get_no_unit() {
         let leader = train(1, 5.0);
@@ -458,7 +531,7 @@ mod units {
 
     #[test]
     fn a_template_at_the_threshold_is_background() {
-        let list = vec![template(10, 4.9), template(30, 9.0)];
+        let list = vec![template(10, 4.5), template(30, 9.0)];
         assert_eq!(assigned(list, &[train(1, 5.0), train(2, 5.0)], false), [None, Some(0)]);
     }
 

@@ -107,6 +107,10 @@ impl Stage for Matched {
         save_array(&folder.join("templates.npy"), &self.spikes.templates)?;
         save_array(&folder.join("amplitudes.npy"), &self.spikes.amplitudes)?;
         save_array(&folder.join("positions.npy"), self.spikes.positions.as_flattened())?;
+        let drawn: Vec<u64> = self.features.rows().flat_map(|(template, draw, _)| [template.into(), draw]).collect();
+        save_array(&folder.join("drawn.npy"), &drawn)?;
+        let features: Vec<&[f32]> = self.features.rows().map(|(.., features)| features).collect();
+        save_array(&folder.join("sample.npy"), &features.concat())?;
         save_json(&folder.join("matched.json"), self)
     }
 
@@ -116,6 +120,14 @@ impl Stage for Matched {
         matched.spikes.templates = npy::read(folder.join("templates.npy"))?.values;
         matched.spikes.amplitudes = npy::read(folder.join("amplitudes.npy"))?.values;
         matched.spikes.positions = npy::read::<f32>(folder.join("positions.npy"))?.values.as_chunks().0.to_vec();
+        let drawn = npy::read::<u64>(folder.join("drawn.npy"))?.values;
+        let drawn = drawn.as_chunks::<2>().0;
+        let features = npy::read::<f32>(folder.join("sample.npy"))?.values;
+        for (&[template, draw], features) in
+            drawn.iter().zip(features.chunks(features.len().checked_div(drawn.len()).unwrap_or(0).max(1)))
+        {
+            matched.features.insert(template as u32, draw, features.to_vec());
+        }
         Ok(matched)
     }
 }

@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 use spikecube_analysis::{
     curate::{
-        DUPLICATE_MS, Displacements, Evidence, Footprint, LabelOptions, absent_share, assign_units,
+        DUPLICATE_MS, Displacements, Evidence, Footprint, LabelOptions, Rivals, absent_share, assign_units,
         is_wide_and_instant, keeps_a_clock, label, lies_at, missed_fraction,
     },
     merge::without_duplicates,
@@ -13,11 +13,12 @@ use spikecube_base::dot;
 use spikecube_model::{Label, Probe, SortModel, Sorting, UnitTemplate, Warning};
 
 use crate::{
-    Error, Outcome, Result, matcher::Matched, preprocess::Region, settings::stage_options, unwhiten::Unwhitener,
+    Error, Outcome, Result, isolation::FeatureSpace, matcher::Matched, preprocess::Region, settings::stage_options,
+    unwhiten::Unwhitener,
 };
 
 /// The metrics that follow SpikeInterface's.
-const OWN_METRICS: [&str; 3] = ["peak_amplitude", "missed_fraction", "template_norm"];
+const OWN_METRICS: [&str; 4] = ["peak_amplitude", "missed_fraction", "template_norm", "estimated_accuracy"];
 /// What a spike that is dropped has for its unit.
 const NO_UNIT: u32 = u32::MAX;
 
@@ -34,6 +35,7 @@ stage_options! {
         refractory_ms: f64,
         max_contamination: f64,
         max_missed: f64,
+        min_accuracy: f64,
     }
 }
 
@@ -43,6 +45,8 @@ stage_options! {
 pub struct Unit {
     /// The sorter's verdict.
     pub label: Label,
+    /// Why, in a few words.
+    pub reason: String,
     /// The channel on which it is largest, as an index into the recording's neural channels.
     pub channel: usize,
     /// Its number of spikes: at least 1, unless its model was fitted to another recording.
@@ -54,7 +58,7 @@ pub struct Unit {
     /// That template's mean on its channels, `[channel, sample]`, band-passed and referenced, in µV or, where the gain is
     /// not known, in stored units.
     pub waveform: Vec<f32>,
-    /// The share of other neurons' spikes that its label was judged by.
+    /// The share of other neurons' spikes that its label was judged by; NaN where there are too few spikes to tell.
     pub contamination: f64,
     /// What marks it as an artefact, if anything does. It is then labelled noise.
     pub artefact: Option<&'static str>,
@@ -109,10 +113,15 @@ pub fn measure_units(model: &SortModel, matched: &Matched, options: &CurateOptio
             .unit
             .map_or(1.0, |unit| (energies[template] / energies[main_templates[unit as usize]]).sqrt())
     };
+    let probe = model.preprocessing.sorted_probe()?;
+    let mut trains = vec![Vec::new(); templates.len()];
+    spikes.templates.iter().zip(&spikes.times).for_each(|(&template, &time)| trains[template as usize].push(time));
     let judge = Judge {
+        rivals: Rivals::new(model, &probe, &matched.span, &trains)?,
+        features: FeatureSpace::new(model, &matched.features)?,
         scales: (0..templates.len()).map(scale).collect(),
         unwhitener: Unwhitener::new(&model.preprocessing)?,
-        probe: model.preprocessing.sorted_probe()?,
+        probe: &probe,
         artefacts: artefact_frames(model, matched),
         model,
         matched,
@@ -198,7 +207,9 @@ struct Judge<'a> {
     matched: &'a Matched,
     options: &'a CurateOptions,
     unwhitener: Unwhitener,
-    probe: Probe,
+    probe: &'a Probe,
+    rivals: Rivals<'a>,
+    features: FeatureSpace<'a>,
     /// The frames of the known artefacts, ascending.
     artefacts: Vec<u64>,
     /// For each template, the factor that takes its amplitudes to those of its unit's main one.
@@ -215,7 +226,7 @@ impl Judge<'_> {
         let preprocessing = &self.model.preprocessing;
         let samples = preprocessing.samples();
         let rate = preprocessing.sample_rate;
-        let region = Region::new(&self.probe, template.channels.iter().map(|&channel| channel as usize).collect());
+        let region = Region::new(self.probe, template.channels.iter().map(|&channel| channel as usize).collect());
         let energies: Vec<f32> = waveform.chunks(samples).map(|row| dot(row, row)).collect();
         let is_close = |&at: &usize| self.probe.distance(region.channels[0], region.channels[at]) <= CLOSE_UM;
         let close: Vec<f32> = (1..energies.len()).filter(is_close).map(|at| energies[at]).collect();
@@ -256,6 +267,7 @@ impl Judge<'_> {
         measures.depths_um = Some(&depths);
         measures.snr = Some(peak / channel.noise.max(f64::MIN_POSITIVE));
         measures.censored_ms = DUPLICATE_MS;
+        measures.isolation = Some(self.features.isolation(index)?);
         let quality = Quality::of(&train, &measures)?;
         let violations = train.refractory_violations(self.options.refractory_ms, DUPLICATE_MS)?;
         let energy = f64::from(template.energy());
@@ -266,27 +278,33 @@ impl Judge<'_> {
         evidence.contamination = violations.ratio;
         evidence.missed = missed_fraction(&amplitudes, energy, &self.model.matching.for_rate(template.rate_hz));
         if self.model.templates.bins.count > 1 {
-            let displacements = Displacements::new(self.model, &self.probe, &self.matched.span);
+            let displacements = Displacements::new(self.model, self.probe, &self.matched.span);
             let channel = template.main_channel();
             evidence.absent = absent_share(&displacements.shares(channel, &times), &displacements.time_shares(channel));
+            evidence.is_near_an_end = displacements.is_near_an_end(channel);
         }
+        evidence.rivalry = self.rivals.of(index, &times);
         let artefact = self.artefact(template, &waveform, &times);
         evidence.is_artefact = artefact.is_some();
         let mut limits = LabelOptions::default();
         limits.refractory_ms = self.options.refractory_ms;
         limits.max_contamination = self.options.max_contamination;
         limits.max_missed = self.options.max_missed;
+        limits.min_accuracy = self.options.min_accuracy;
 
         let mut metrics = quality.columns();
-        metrics.extend(OWN_METRICS.into_iter().zip([peak * preprocessing.unit_uv, evidence.missed, energy.sqrt()]));
+        let own = [peak * preprocessing.unit_uv, evidence.missed, energy.sqrt(), evidence.estimated_accuracy()];
+        metrics.extend(OWN_METRICS.into_iter().zip(own));
+        let says_nothing = violations.count == 0 && train.is_too_sparse(self.options.refractory_ms, DUPLICATE_MS)?;
         Ok(Unit {
             label: label(&evidence, &limits),
+            reason: evidence.reason(&limits),
             channel: channel.index,
             spikes: times.len(),
             metrics,
             template: index,
             waveform: waveform.iter().map(|value| value * preprocessing.unit_uv as f32).collect(),
-            contamination: violations.ratio,
+            contamination: if says_nothing { f64::NAN } else { violations.ratio },
             artefact,
         })
     }

@@ -111,7 +111,7 @@ settings! {
     /// How new spikes are found.
     detector: Detector = Detector::MatchedFilter;
     /// The least peak that is taken for a new spike.
-    detection_threshold: f64 = 5.5, within 2.0..=100.0;
+    detection_threshold: f64 = 5.0, within 2.0..=100.0;
     /// Whether motion is estimated and corrected, where the probe allows.
     correct_motion: bool = true;
     /// The distance between depths that move on their own. One longer than the shank makes the motion rigid. One under
@@ -134,19 +134,21 @@ settings! {
     /// Units that fire more rarely than this in the sample, or fewer than 5 times, are dropped.
     min_rate_hz: f64 = 0.05, within 0.0..=100.0;
     /// The least size of a template, over all its channels and samples.
-    min_template_norm: f64 = 5.5, within 1.0..=1_000.0;
+    min_template_norm: f64 = 5.0, within 1.0..=1_000.0;
     /// The least size of the part of the traces that a match explains; somewhat less for a unit that fires often.
-    match_threshold: f64 = 4.8, within 2.0..=100.0;
+    match_threshold: f64 = 4.4, within 2.0..=100.0;
     /// The standard deviation expected of a unit's amplitudes, as a share of their mean.
-    amplitude_spread: f64 = 0.14, within 0.01..=10.0;
+    amplitude_spread: f64 = 0.12, within 0.01..=10.0;
     /// Rounds of fitting and subtracting in each chunk; more resolve longer chains of colliding spikes.
-    match_rounds: usize = 20, within 1..=1_000;
+    match_rounds: usize = 12, within 1..=1_000;
     /// No neuron fires twice within this.
     refractory_ms: f64 = 1.5, within 0.6..=10.0;
     /// A good unit has at most this share of other neurons' spikes, judged by its refractory period.
     max_contamination: f64 = 0.2, within 0.0..=1.0;
     /// And misses at most this share of its own, judged by their sizes.
-    max_missed: f64 = 0.1, within 0.0..=1.0;
+    max_missed: f64 = 0.2, within 0.0..=1.0;
+    /// And has at least this estimated accuracy.
+    min_accuracy: f64 = 0.8, within 0.0..=1.0;
 }
 
 /// Declares the options of a stage: some of the settings, with their names, defaults and ranges.

@@ -1,6 +1,6 @@
 //! Templates as they are in the cleaned traces.
 
-use spikecube_base::add_scaled;
+use spikecube_base::{add_scaled, dot};
 use spikecube_model::{Preprocessing, UnitTemplate};
 use spikecube_ops::linalg::dense;
 
@@ -12,6 +12,8 @@ pub(crate) struct Unwhitener {
     samples: usize,
     /// `[cleaned channel, whitened channel]`.
     inverse: Vec<f64>,
+    /// `[cleaned sample, whitened sample]`.
+    in_time: Vec<f32>,
 }
 
 impl Unwhitener {
@@ -23,7 +25,16 @@ impl Unwhitener {
             row[at] = f64::from(channel.whitening.is_empty());
             channel.whitening.iter().for_each(|&(source, weight)| row[source] = weight);
         }
-        Ok(Self { channels, samples: preprocessing.samples(), inverse: dense::inverse(channels, &whitening)? })
+        let samples = preprocessing.samples();
+        let taps = &preprocessing.whitening_taps;
+        let tap = |at: usize| taps.get(taps.len() / 2 + (at / samples).abs_diff(at % samples)).copied().unwrap_or(0.0);
+        let in_time = dense::inverse(samples, &(0..samples * samples).map(tap).collect::<Vec<_>>())?;
+        Ok(Self {
+            channels,
+            samples,
+            inverse: dense::inverse(channels, &whitening)?,
+            in_time: in_time.into_iter().map(|weight| weight as f32).collect(),
+        })
     }
 
     /// A template's mean on its own channels, `[channel, sample]`, in the units of the cleaned traces.
@@ -35,6 +46,7 @@ impl Unwhitener {
                 add_scaled(trace, row, weights[source as usize] as f32);
             }
         }
-        cleaned
+        let in_time = |trace| self.in_time.chunks(self.samples).map(move |weights| dot(weights, trace));
+        cleaned.chunks(self.samples).flat_map(in_time).collect()
     }
 }

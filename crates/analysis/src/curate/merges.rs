@@ -24,16 +24,22 @@ const BURST_MS: f64 = 15.0;
 /// The flanks of a cross-correlogram reach this far.
 const FLANK_MS: f64 = 100.0;
 
+/// Trains are of two neurons if they have this many pairs in the refractory period, and this share of those by chance.
+const FEWEST_VIOLATIONS: f64 = 3.0;
+const VIOLATED_SHARE: f64 = 0.4;
+
 /// A neuron that drift carries past a few rows of channels keeps at least this cosine with itself.
-pub(super) const LEAST_COSINE_ACROSS_DRIFT: f32 = 0.6;
+pub(super) const LEAST_COSINE_ACROSS_DRIFT: f32 = 0.62;
 /// Trains take turns if at most this share of their spikes is at the same displacements.
-const MOST_TOGETHER: f64 = 0.3;
-/// One neuron fires at rates within this factor wherever it is seen.
-const RATE_FACTOR: f64 = 2.0;
+pub(super) const MOST_TOGETHER: f64 = 0.5;
+/// Weaker evidence from the trains asks for more from the waveforms: the cosine rises by this times the share that is
+/// together, and by this for each factor of `e` between their rates. Both are from a logistic fit to simulated tissue.
+const COSINE_FOR_TOGETHER: f64 = 0.3;
+const COSINE_FOR_RATES: f64 = 0.07;
 /// A unit is absent where it has under this share of its mean rate. A change of state seldom goes that far.
 const ABSENT: f64 = 0.05;
 /// Fewer spikes cannot show at which displacements a template is seen.
-const FEWEST_SPIKES: usize = 40;
+const FEWEST_SPIKES: usize = 15;
 
 /// How alike two templates are.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -67,10 +73,14 @@ pub fn similarities(
     (0..templates.len()).into_par_iter().flat_map_iter(earlier).map(similarity).collect()
 }
 
-/// Whether two trains keep one refractory period between them, where they are seen together enough to tell.
-///
-/// Fails on times that decrease.
-pub fn share_a_refractory_period(a: &[u64], b: &[u64], sample_rate: f64, refractory_ms: f64) -> Result<bool> {
+/// The pairs of spikes, one from each of two trains, within the refractory period.
+struct ClosePairs {
+    seen: f64,
+    /// Of two neurons.
+    expected: f64,
+}
+
+fn close_pairs(a: &[u64], b: &[u64], sample_rate: f64, refractory_ms: f64) -> Result<ClosePairs> {
     let samples = |ms: f64| (ms * sample_rate / 1e3).round() as i64;
     let pairs = |from: i64, to: i64| {
         Result::<f64>::Ok((count_pairs(a, b, from..=to)? + count_pairs(a, b, -to..=-from)?) as f64)
@@ -80,8 +90,21 @@ pub fn share_a_refractory_period(a: &[u64], b: &[u64], sample_rate: f64, refract
     // The pairs for each sample of lag: just outside the period, where a burst puts them, or far outside it.
     let density = |to: i64| pairs(last + 1, to).map(|pairs| pairs / (to - last) as f64);
     let outside = density(samples(BURST_MS))?.max(density(samples(FLANK_MS))?);
-    let expected = outside * (last - first + 1).max(0) as f64;
-    Ok(expected >= LEAST_EXPECTED_PAIRS && pairs(first, last)? <= MOST_SEEN_SHARE * expected)
+    Ok(ClosePairs { seen: pairs(first, last)?, expected: outside * (last - first + 1).max(0) as f64 })
+}
+
+/// Whether two trains keep one refractory period between them, where they are seen together enough to tell.
+///
+/// Fails on times that decrease.
+pub fn share_a_refractory_period(a: &[u64], b: &[u64], sample_rate: f64, refractory_ms: f64) -> Result<bool> {
+    let ClosePairs { seen, expected } = close_pairs(a, b, sample_rate, refractory_ms)?;
+    Ok(expected >= LEAST_EXPECTED_PAIRS && seen <= MOST_SEEN_SHARE * expected)
+}
+
+/// Whether two trains clearly do not. Fails on times that decrease.
+pub fn break_a_refractory_period(a: &[u64], b: &[u64], sample_rate: f64, refractory_ms: f64) -> Result<bool> {
+    let ClosePairs { seen, expected } = close_pairs(a, b, sample_rate, refractory_ms)?;
+    Ok(seen >= FEWEST_VIOLATIONS && seen > VIOLATED_SHARE * expected)
 }
 
 /// The share of the time at whose displacements a unit is all but absent. It may be out of reach there, or be another unit.
@@ -91,18 +114,24 @@ pub fn absent_share(spikes: &[f64], time: &[f64]) -> f64 {
     spikes.iter().zip(time).filter(|(spikes, time)| **spikes < ABSENT * **time).map(|(_, time)| time).sum()
 }
 
-/// Whether two trains are seen at different displacements, and are one steady train together.
+/// The share of two trains' spikes that is at the same displacements, from the share of each at every one.
+pub(super) fn together(shares: [&[f64]; 2]) -> f64 {
+    shares[0].iter().zip(shares[1]).map(|(a, b)| a.min(*b)).sum()
+}
+
+/// Whether two trains, whose templates have this `cosine`, are one neuron's at different displacements.
 ///
 /// `spikes` are their counts, and `shares` the share of each at every displacement. `time` has the share of the
 /// recording at each.
-pub fn take_turns_with_drift(spikes: [usize; 2], shares: [&[f64]; 2], time: &[f64]) -> bool {
-    let together: f64 = shares[0].iter().zip(shares[1]).map(|(a, b)| a.min(*b)).sum();
+pub fn take_turns_with_drift(cosine: f32, spikes: [usize; 2], shares: [&[f64]; 2], time: &[f64]) -> bool {
+    let together = together(shares);
     // A train's rate, as its own spikes see it.
     let rate = |side: usize| {
         let seen = shares[side].iter().zip(time).filter(|(_, time)| **time > 0.0);
         spikes[side] as f64 * seen.map(|(own, time)| own * own / time).sum::<f64>()
     };
+    let doubt = COSINE_FOR_TOGETHER * together + COSINE_FOR_RATES * (rate(0) / rate(1)).ln().abs();
     spikes[0].min(spikes[1]) >= FEWEST_SPIKES
         && together <= MOST_TOGETHER
-        && (1.0 / RATE_FACTOR..=RATE_FACTOR).contains(&(rate(0) / rate(1)))
+        && f64::from(cosine - LEAST_COSINE_ACROSS_DRIFT) >= doubt
 }

@@ -51,6 +51,8 @@ pub struct Export<'a> {
     pub whitening: Option<(&'a [f32], &'a [f32])>,
     /// Named values for each unit, written as `cluster_<name>.tsv`. A name has letters, digits and `_` alone.
     pub columns: Vec<(&'a str, &'a [f64])>,
+    /// Why each unit has its label, written as `cluster_label_reason.tsv`. Each is one line, with no tab or double quote.
+    pub label_reasons: Option<&'a [&'a str]>,
     /// The files of the recording, in order.
     pub data_files: &'a [PathBuf],
     /// The bytes before the first frame of each file.
@@ -74,6 +76,7 @@ impl<'a> Export<'a> {
             similar: None,
             whitening: None,
             columns: Vec::new(),
+            label_reasons: None,
             data_files: &[],
             data_offset: 0,
             final_folder: None,
@@ -98,6 +101,7 @@ impl<'a> Export<'a> {
             ("the inverse whitening matrix", self.whitening.map(|pair| pair.1.len()), channels * channels),
             ("the features' channels", features.map(|f| f.channels.len()), units * features.map_or(0, |f| f.width)),
         ];
+        lengths.push(("label_reasons", self.label_reasons.map(<[_]>::len), units));
         lengths.extend(self.columns.iter().map(|(name, values)| (*name, Some(values.len()), units)));
         lengths.extend(self.units.iter().map(|u| ("a waveform", Some(u.waveform.len()), u.channels.len() * samples)));
         let refuse = |message: String| Err(Error::invalid(format!("cannot write a Phy folder: {message}")));
@@ -124,7 +128,12 @@ impl<'a> Export<'a> {
         if features.is_some_and(|features| features.components < 2 || features.width == 0) {
             return refuse("features need at least 2 components and 1 channel".into());
         }
-        let mut taken = ["group", "info", "kslabel", "cluster_id"].map(String::from).to_vec();
+        if let Some(reason) =
+            self.label_reasons.into_iter().flatten().find(|text| text.contains(['\t', '\n', '\r', '"']))
+        {
+            return refuse(format!("the reason {reason:?} has a tab, a line end or a double quote"));
+        }
+        let mut taken = ["group", "info", "kslabel", "cluster_id", "label_reason"].map(String::from).to_vec();
         for (name, _) in &self.columns {
             let plain = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
             if !plain || taken.contains(&name.to_lowercase()) {

@@ -45,6 +45,9 @@ pub fn write(folder: impl AsRef<Path>, export: &Export, features: Option<Feature
     for name in ["group", "KSLabel"] {
         out.table(name, export.units.iter().map(|unit| unit.label.as_str()), Label::Noise.as_str())?;
     }
+    if let Some(reasons) = export.label_reasons {
+        out.table("label_reason", reasons.iter().copied(), "no spikes")?;
+    }
     for (name, values) in &export.columns {
         out.table(name, values.iter().copied(), 0.0)?;
     }

@@ -44,7 +44,7 @@ pub struct Matching {
 
 impl Default for Matching {
     fn default() -> Self {
-        Self { chunk_s: 1.0, threshold: 4.8, amplitude_spread: 0.14, rounds: 20 }
+        Self { chunk_s: 1.0, threshold: 4.4, amplitude_spread: 0.12, rounds: 12 }
     }
 }
 

@@ -62,6 +62,8 @@ pub struct Preprocessing {
     pub stimuli: Vec<Stimulus>,
     /// An event that passes this many units on most of 24 channels or more is an artefact.
     pub artefact_threshold: f64,
+    /// The filter that whitens every channel in time: an odd number of taps, symmetric about the middle one.
+    pub whitening_taps: Vec<f64>,
     /// A channel's neighbourhood reaches this far.
     pub radius_um: f64,
     /// And holds at most this many channels.
@@ -89,6 +91,7 @@ impl Preprocessing {
             unit_uv: 1.0,
             band_hz: [300.0, 0.45 * sample_rate],
             artefact_threshold: 30.0,
+            whitening_taps: vec![1.0],
             radius_um: 150.0,
             max_channels: 32,
             before: 1,
@@ -126,6 +129,7 @@ impl Preprocessing {
             sources.all(|&(source, _)| source < self.channels.len()),
             "the whitening names a channel past the last",
         )?;
+        require(self.whitening_taps.len() % 2 == 1, "the whitening in time has no middle tap")?;
         self.stimuli.iter().try_for_each(|stimulus| stimulus.check(self.channels.len()))?;
         let samples = self.samples();
         let whole_rows = samples > 0 && self.basis.len().is_multiple_of(samples);

@@ -1,9 +1,11 @@
 //! What a few seconds from all through the recording say about it: its channels, its noise and its typical waveforms.
 
+mod basis;
 mod diagnose;
 mod levels;
 mod pieces;
 mod quiet;
+mod spectrum;
 mod stimuli;
 mod tones;
 mod whitening;

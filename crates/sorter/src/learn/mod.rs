@@ -22,7 +22,7 @@ use spikecube_synapse::{
     Neighbourhoods,
     detect::MatchedFilter,
     features::Basis,
-    split::{SplitOptions, SplitTest},
+    split::{MixtureOptions, SplitOptions, SplitTest},
 };
 
 use self::{cluster::Cluster, layout::Layout, merge::MergeRule, observe::Observed};
@@ -42,7 +42,7 @@ const MOST_REACHED: usize = 128;
 const FOOTPRINTS_UM: [f64; 3] = [12.0, 25.0, 50.0];
 /// Displacement bins are about this wide, unless that takes more than the most.
 const BIN_UM: f64 = 4.0;
-const MOST_BINS: usize = 11;
+const MOST_BINS: usize = 32;
 /// Rare neurons may add this many chunks to the sample, or as many as it has.
 const MOST_RARE_CHUNKS: usize = 400;
 /// Clusters of one unit may be centred this far apart in time.
@@ -141,6 +141,15 @@ impl<'a> Learner<'a> {
             Splitter::Dip => SplitTest::Dip,
             Splitter::Both => SplitTest::Both,
         };
+        options
+    }
+
+    /// Parts that would be merged again are not worth dividing.
+    fn mixture_options(&self) -> MixtureOptions {
+        let mut options = MixtureOptions::default();
+        options.distance = self.options.merge_distance as f32;
+        options.share = self.options.merge_share as f32;
+        options.amplitude_spread = self.matching.amplitude_spread as f32;
         options
     }
 

@@ -4,7 +4,7 @@ use rayon::prelude::*;
 use spikecube_base::{add_scaled, dot, median};
 use spikecube_core::Device;
 use spikecube_model::UnitTemplate;
-use spikecube_synapse::split::{SplitOptions, split_groups};
+use spikecube_synapse::split::{MixtureOptions, SplitOptions, split_groups, split_mixture};
 
 use super::{
     Learner,
@@ -47,6 +47,18 @@ impl<'a> Candidate<'a> {
             }
         }
         points
+    }
+
+    /// Divides each of `parts` that is a mixture of two neurons.
+    fn split_mixtures(&self, parts: &mut Vec<Vec<u32>>, options: &MixtureOptions, layout: &Layout) -> Result<()> {
+        let points = self.points(layout);
+        for part in std::mem::take(parts) {
+            match split_mixture(&points, layout.dimensions(), &part, options)? {
+                Some(both) => parts.extend(both),
+                None => parts.push(part),
+            }
+        }
+        Ok(())
     }
 
     /// Whether some of the spikes are as alike as one neuron's.
@@ -123,7 +135,12 @@ pub(super) fn split(
     });
     let new = observed.found.iter().zip(0..).map(|(group, channel)| Candidate::new(group, channel));
     let candidates: Vec<Candidate> = known.chain(new).collect();
-    let parts = parts(device, &candidates, &learner.split_options(), layout)?;
+    let mut parts = parts(device, &candidates, &learner.split_options(), layout)?;
+    let options = learner.mixture_options();
+    // Only matched spikes are free enough of collisions, and of jitter, for their spread to be the noise's.
+    let matched =
+        candidates.par_iter().zip(&mut parts).with_max_len(1).filter(|(candidate, _)| candidate.template.is_some());
+    matched.try_for_each(|(candidate, parts)| candidate.split_mixtures(parts, &options, layout))?;
     let clusters = candidates.par_iter().zip(parts).flat_map_iter(|(candidate, parts)| {
         let mut clusters = match candidate.template {
             Some((index, template)) if parts.len() <= 1 => vec![observed.whole(index, template, layout)],

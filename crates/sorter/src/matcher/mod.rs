@@ -1,14 +1,16 @@
 //! Finding the spikes of a model's templates, a chunk at a time.
 
 mod history;
+mod sample;
 mod subtract;
 
 use std::ops::Range;
 
 pub use history::NoiseLevels;
+pub use sample::FeatureSample;
 use spikecube_base::add_scaled;
 use spikecube_core::Device;
-use spikecube_model::{Fault, SortModel, SpikeTable, UnitTemplate, Warning};
+use spikecube_model::{Fault, Preprocessing, SortModel, SpikeTable, UnitTemplate, Warning};
 use spikecube_synapse::{Neighbourhoods, Spikes, features::Basis};
 pub(crate) use subtract::Subtractor;
 
@@ -39,6 +41,9 @@ pub struct Matched {
     /// The spikes of every template.
     #[serde(skip)]
     pub spikes: SpikeTable,
+    /// The features of some of them.
+    #[serde(skip)]
+    pub features: FeatureSample,
     /// The frames that were blanked.
     pub blanked: Vec<Range<u64>>,
     /// The frame and the sorted channel of each event that is too large for any unit.
@@ -54,6 +59,7 @@ impl Matched {
     pub fn append(&mut self, next: Self) {
         self.span = if self.span.is_empty() { next.span } else { self.span.start..next.span.end.max(self.span.end) };
         self.spikes.append(next.spikes);
+        self.features.append(next.features);
         self.transients.extend(next.transients);
         self.artefacts.extend(next.artefacts);
         next.noise.into_iter().for_each(|levels| history::extend(&mut self.noise, levels));
@@ -110,6 +116,12 @@ pub struct Pushed {
     pub features: Vec<f32>,
 }
 
+/// The channels that a spike's features are on, by its template's main one.
+pub(crate) fn feature_neighbourhoods(device: &Device, preprocessing: &Preprocessing) -> Result<Neighbourhoods> {
+    let most = preprocessing.max_channels.min(FEATURE_CHANNELS);
+    Ok(Neighbourhoods::new(device, &preprocessing.sorted_probe()?, preprocessing.radius_um, most)?)
+}
+
 /// A model on a device. It keeps nothing between chunks, so they may be pushed from several threads and in any order.
 pub struct Matcher<'a> {
     model: &'a SortModel,
@@ -127,8 +139,7 @@ impl<'a> Matcher<'a> {
         model.check()?;
         let preprocessing = &model.preprocessing;
         let preprocessor = Preprocessor::new(device, preprocessing, &model.motion)?;
-        let most = preprocessing.max_channels.min(FEATURE_CHANNELS);
-        let near = Neighbourhoods::new(device, preprocessor.probe(), preprocessing.radius_um, most)?;
+        let near = feature_neighbourhoods(device, preprocessing)?;
         let components = &preprocessing.basis[..FEATURE_COMPONENTS * preprocessing.samples()];
         let layout = Layout {
             near: &near,
@@ -179,7 +190,9 @@ impl<'a> Matcher<'a> {
             let subtracted = &self.subtracted[template][self.subtractor.bin(template, &whitened)];
             add_scaled(features, subtracted, spike.amplitude);
             let [x, y] = self.position(features, subtracted, channel);
-            matched.spikes.times.push(chunk.frame(spike.sample as usize));
+            let frame = chunk.frame(spike.sample as usize);
+            matched.features.add(spike.template, frame, features);
+            matched.spikes.times.push(frame);
             matched.spikes.templates.push(spike.template);
             matched.spikes.amplitudes.push(spike.amplitude);
             matched.spikes.positions.push([x as f32, (y + whitened.displacement_um[channel]) as f32]);

@@ -36,19 +36,17 @@ pub(crate) struct Subtractor<'a> {
     /// `[template, bin]`.
     each: Vec<Template>,
     set: TemplateSet,
-    /// The least gain of each template. The options have the least of them.
-    min_gains: Vec<f32>,
     options: MatchOptions,
     /// How far each template's peak is from its centre, if spikes are to be timed by their peaks.
     peak_offsets: Option<Vec<f32>>,
 }
 
 /// A waveform on the channels where it is not 0, and on the first.
-fn sparse(channels: &[u32], waveform: &[f32]) -> Result<Template> {
+fn sparse(channels: &[u32], waveform: &[f32], cost: f32) -> Result<Template> {
     let rows = channels.iter().zip(waveform.chunks(waveform.len() / channels.len()));
     let is_used = |(channel, row): &(&u32, &[f32])| **channel == channels[0] || row.iter().any(|&value| value != 0.0);
     let (channels, rows): (Vec<u32>, Vec<&[f32]>) = rows.filter(is_used).unzip();
-    Ok(Template::new(channels, rows.concat())?)
+    Ok(Template::new(channels, rows.concat())?.with_cost(cost)?)
 }
 
 /// A template as it is in traces that were mixed.
@@ -66,7 +64,7 @@ fn mixed(template: &Template, mixings: &[Mixing]) -> Result<Template> {
         channels.push(channel);
         waveform.extend(row);
     }
-    Ok(Template::new(channels, waveform)?)
+    Ok(Template::new(channels, waveform)?.with_cost(template.cost())?)
 }
 
 impl<'a> Subtractor<'a> {
@@ -76,24 +74,19 @@ impl<'a> Subtractor<'a> {
         templates: &'a Templates,
         matching: &Matching,
     ) -> Result<Self> {
-        let each = templates
-            .list
-            .par_iter()
-            .flat_map_iter(|template| template.displaced.iter().map(|waveform| sparse(&template.channels, waveform)));
-        let each: Vec<Template> = each.collect::<Result<_>>()?;
+        let least_gain = |template: &UnitTemplate| matching.for_rate(template.rate_hz).threshold.powi(2) as f32;
         let mut options = MatchOptions::default();
-        let min_gains: Vec<f32> = templates
-            .list
-            .iter()
-            .map(|template| matching.for_rate(template.rate_hz).threshold.powi(2) as f32)
-            .collect();
-        options.min_gain = min_gains.iter().copied().fold(matching.threshold.powi(2) as f32, f32::min);
+        options.min_gain = templates.list.iter().map(least_gain).fold(matching.threshold.powi(2) as f32, f32::min);
+        let each = templates.list.par_iter().flat_map_iter(|template| {
+            let cost = least_gain(template) - options.min_gain;
+            template.displaced.iter().map(move |waveform| sparse(&template.channels, waveform, cost))
+        });
+        let each: Vec<Template> = each.collect::<Result<_>>()?;
         options.amplitude_spread = matching.amplitude_spread as f32;
         options.rounds = matching.rounds;
         Ok(Self {
             set: TemplateSet::new(device, preprocessing.channels.len(), window(preprocessing)?, &each)?,
             each,
-            min_gains,
             peak_offsets: None,
             templates,
             options,
@@ -138,8 +131,8 @@ impl<'a> Subtractor<'a> {
         let mut matches = match_templates(&mut whitened.traces, set, &self.options)?.to_vec()?;
         matches.retain(|spike| {
             let channel = self.templates.list[spike.template as usize].main_channel();
-            let least = self.min_gains[spike.template as usize] * whitened.variance(channel, spike.sample as usize);
-            least == self.options.min_gain || spike.gain > least
+            let variance = whitened.variance(channel, spike.sample as usize);
+            variance == 1.0 || spike.gain > variance * (self.options.min_gain + chosen[spike.template as usize].cost())
         });
         if let Some(offsets) = &self.peak_offsets {
             for spike in &mut matches {

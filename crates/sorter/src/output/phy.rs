@@ -69,7 +69,7 @@ fn columns(finished: &Finished, templates: &[UnitTemplate]) -> Vec<(&'static str
         *size *= f64::from(template.energy()).sqrt() / unit.spikes as f64;
     }
     columns.push(("Amplitude", sizes));
-    // Kilosort gives 100 where it cannot tell.
+    // Kilosort gives 100 where it cannot tell, and `min` makes that of NaN.
     columns.push(("ContamPct", curated.units.iter().map(|unit| (100.0 * unit.contamination).min(100.0)).collect()));
     columns
 }
@@ -92,6 +92,8 @@ pub(super) fn write(folder: &OutputFolder, finished: &Finished, features: &Featu
 
     let mut export = Export::new(&info, curated.sorting.times(), curated.sorting.units(), &units);
     export.columns = columns.iter().map(|(name, values)| (*name, &values[..])).collect();
+    let reasons: Vec<&str> = curated.units.iter().map(|unit| &*unit.reason).collect();
+    export.label_reasons = Some(&reasons);
     export.template_peak = Some(preprocessing.before);
     export.whitening = Some((&whitening, &unwhitening));
     export.amplitudes = Some(&curated.amplitudes);

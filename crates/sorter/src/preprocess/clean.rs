@@ -5,7 +5,7 @@ use std::ops::Range;
 use spikecube_core::{Buffer, Device};
 use spikecube_model::Preprocessing;
 use spikecube_ops::{
-    filter::{Band, Sos, ToneFilter, ZeroPhase},
+    filter::{Band, Fir, Sos, ToneFilter, ZeroPhase},
     ingest::{Column, Ingest},
     resample::FractionalDelay,
     spatial::CommonReference,
@@ -27,6 +27,8 @@ const DELAY_RADIUS: usize = 8;
 const RINGING_PERIODS: f64 = 2.0;
 /// A tone's size is measured this often. That takes out about 25 Hz around it.
 const TONE_STEP_MS: f64 = 40.0;
+/// The whitening in time reaches this far on each side. Noise in the band has little memory beyond that.
+const WHITENING_MS: f64 = 0.5;
 
 fn design(preprocessing: &Preprocessing) -> Result<Sos> {
     let [low, high] = preprocessing.band_hz;
@@ -42,6 +44,16 @@ pub(crate) fn tone_filter(device: &Device, preprocessing: &Preprocessing) -> Res
     Ok(ToneFilter::new(device, &preprocessing.tones_hz, preprocessing.sample_rate, step)?)
 }
 
+/// The taps on each side of the middle one, in the whitening that calibration learns.
+pub(crate) fn whitening_reach(preprocessing: &Preprocessing) -> usize {
+    preprocessing.samples_in(WHITENING_MS)
+}
+
+pub(crate) fn whitening_in_time(device: &Device, preprocessing: &Preprocessing) -> Result<Fir<f32>> {
+    let taps = &preprocessing.whitening_taps;
+    Ok(Fir::correlation(device, taps, taps.len() / 2)?)
+}
+
 /// Blanks where most channels are stuck, and nowhere else.
 pub(crate) fn only_stuck(padding: usize) -> ArtefactOptions {
     let mut options = ArtefactOptions::default();
@@ -54,7 +66,8 @@ pub(crate) fn only_stuck(padding: usize) -> ArtefactOptions {
 ///
 /// Fails on a band that the rate does not allow.
 pub fn margin(preprocessing: &Preprocessing) -> Result<usize> {
-    Ok(design(preprocessing)?.settling(SETTLED) + DELAY_RADIUS + 3 * preprocessing.samples())
+    let whitening = whitening_reach(preprocessing).max(preprocessing.whitening_taps.len() / 2);
+    Ok(design(preprocessing)?.settling(SETTLED) + DELAY_RADIUS + whitening + 3 * preprocessing.samples())
 }
 
 /// A chunk's cleaned traces.

@@ -1,4 +1,4 @@
-//! The traces that units are found in: cleaned, moved back against the drift, and whitened.
+//! The traces that units are found in: cleaned, whitened in time and across channels, and moved back against the drift.
 //!
 //! The whitening is that of the calibration, changed for each chunk by what disturbs it. An artefact's footprint and a
 //! channel that has gone flat are taken out as directions over the channels, and noise that has risen is whitened again.
@@ -8,6 +8,7 @@ mod artefacts;
 mod clean;
 mod footprints;
 mod mixing;
+mod mover;
 mod noise;
 mod stimuli;
 
@@ -15,28 +16,22 @@ use std::ops::Range;
 
 pub(crate) use artefacts::Region;
 pub use clean::{Cleaned, Cleaner, margin};
-pub(crate) use clean::{band_pass, only_stuck, tone_filter};
+pub(crate) use clean::{band_pass, only_stuck, tone_filter, whitening_in_time, whitening_reach};
 use mixing::Mixer;
 pub(crate) use mixing::Mixing;
+pub(crate) use mover::Mover;
 pub(crate) use noise::Meter;
 use noise::{LOUD_BLOCK, Levels};
-use spikecube_base::median;
 use spikecube_core::{Buffer, Device};
 use spikecube_model::{Preprocessing, Probe, ProbeMotion};
 use spikecube_ops::{
     filter::Fir,
     spatial::{ChannelMatrix, Row},
 };
-use spikecube_synapse::motion::Interpolator;
 pub(crate) use stimuli::MOST_LAG_MS as STIMULUS_LAG_MS;
 
 use crate::{Result, stream::Chunk};
 
-/// The width of the interpolation kernel, in distances between nearest channels. A narrower one blurs more.
-const KERNEL_SPACINGS: f64 = 1.4;
-/// That distance is the median over at most this many channels, and is held within these limits.
-const SPACED_CHANNELS: usize = 101;
-const SPACING_UM: [f64; 2] = [10.0, 50.0];
 /// A channel that is flat or has failed is taken out as if it held this many times its noise: it steps by as much when it fails.
 const MASKED_SIZE: f32 = 100.0;
 
@@ -92,11 +87,11 @@ impl Whitened {
 /// Turns chunks into whitened traces, from any thread.
 pub struct Preprocessor<'a> {
     preprocessing: &'a Preprocessing,
-    motion: &'a ProbeMotion,
     probe: Probe,
     cleaner: Cleaner,
-    interpolator: Option<Interpolator>,
+    mover: Mover<'a>,
     whitening: ChannelMatrix<f32>,
+    in_time: Fir<f32>,
     mixer: Mixer,
     first_component: Fir<f32>,
     whitened_floors: Vec<f32>,
@@ -110,19 +105,17 @@ impl<'a> Preprocessor<'a> {
         let probe = preprocessing.sorted_probe()?;
         let channels = || preprocessing.channels.iter();
         let rows = channels().map(|channel| channel.whitening.clone()).collect();
-        let interpolator = || Interpolator::new(&probe, KERNEL_SPACINGS * spacing_um(&probe));
-        let is_interpolated = motion.shanks.keys().any(|&shank| motion.is_interpolated(shank));
         let first = &preprocessing.basis[..preprocessing.samples()];
         Ok(Self {
             cleaner: Cleaner::new(device, preprocessing)?,
-            interpolator: is_interpolated.then(interpolator).transpose()?,
+            mover: Mover::new(&probe, motion)?,
             whitening: ChannelMatrix::new(device, probe.channels(), rows)?,
+            in_time: whitening_in_time(device, preprocessing)?,
             mixer: Mixer::new(&probe, channels().map(|channel| channel.whitened_noise).collect()),
             first_component: Fir::correlation(device, first, preprocessing.before)?,
             whitened_floors: channels().map(|channel| channel.whitened_floor as f32).collect(),
             component_floors: channels().map(|channel| channel.component_floor as f32).collect(),
             preprocessing,
-            motion,
             probe,
         })
     }
@@ -132,22 +125,11 @@ impl<'a> Preprocessor<'a> {
         &self.probe
     }
 
-    /// The rows that undo a displacement, if any shank's traces are moved.
-    fn interpolation(&self, displacement_um: &[f64]) -> Option<Vec<Row>> {
-        let mut rows = self.interpolator.as_ref()?.rows(|channel| displacement_um[channel]);
-        for (channel, row) in rows.iter_mut().enumerate() {
-            if !self.motion.is_interpolated(self.probe.shanks()[channel]) {
-                *row = vec![(channel, 1.0)];
-            }
-        }
-        Some(rows)
-    }
-
     /// What one cleaned channel alone becomes in the whitened traces.
     fn direction_of(&self, channel: usize, moved: Option<&ChannelMatrix<f32>>) -> Vec<f32> {
         let mut sizes = vec![0.0; self.probe.channels()];
         sizes[channel] = MASKED_SIZE;
-        for matrix in moved.into_iter().chain([&self.whitening]) {
+        for matrix in [&self.whitening].into_iter().chain(moved) {
             let product = |row: &Row| row.iter().map(|&(source, weight)| weight as f32 * sizes[source]).sum();
             sizes = matrix.rows().iter().map(product).collect();
         }
@@ -158,13 +140,10 @@ impl<'a> Preprocessor<'a> {
     pub fn whiten(&self, chunk: &Chunk) -> Result<Whitened> {
         let Cleaned { mut traces, mut blanked, noise, artefacts: events, levels: filtered } =
             self.cleaner.clean(chunk)?;
-        let time_s = chunk.middle_s(self.preprocessing.sample_rate);
-        let places = self.probe.shanks().iter().zip(self.probe.positions());
-        let displacement_um: Vec<f64> =
-            places.map(|(&shank, &[_, depth_um])| self.motion.displacement_um(shank, time_s, depth_um)).collect();
-        let moved = self.interpolation(&displacement_um);
-        let moved = moved.map(|rows| ChannelMatrix::new(traces.device(), rows.len(), rows)).transpose()?;
-        for matrix in moved.iter().chain([&self.whitening]) {
+        let displacement_um = self.mover.displacement_um(chunk.middle_s(self.preprocessing.sample_rate));
+        let moved = self.mover.matrix(traces.device(), &displacement_um)?;
+        traces = self.in_time.apply(&traces)?;
+        for matrix in [&self.whitening].into_iter().chain(&moved) {
             traces = matrix.apply(&traces)?;
         }
 
@@ -220,14 +199,4 @@ fn united(mut stretches: Vec<Range<usize>>) -> Vec<Range<usize>> {
         touches
     });
     stretches
-}
-
-/// The median distance from a channel to the nearest other.
-fn spacing_um(probe: &Probe) -> f64 {
-    let nearest = |own: usize| {
-        let distances = (0..probe.channels()).map(|other| probe.distance(own, other));
-        distances.filter(|&distance| distance > 0.0).fold(f64::INFINITY, f64::min)
-    };
-    let spacings = (0..probe.channels()).step_by(probe.channels().div_ceil(SPACED_CHANNELS)).map(nearest);
-    median(spacings).unwrap_or(0.0).clamp(SPACING_UM[0], SPACING_UM[1])
 }

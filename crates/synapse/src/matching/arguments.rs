@@ -6,7 +6,7 @@ use spikecube_core::interop::{cubecl, cubecl::prelude::*};
 
 use super::{
     BLOCK, RANK,
-    templates::{END_RIVAL, END_ROW, ENERGIES, FACTOR_ENERGY, FIRST_RIVAL, FIRST_ROW, MEMBER, PAD, TEMPLATE},
+    templates::{COST, END_RIVAL, END_ROW, ENERGIES, FACTOR_ENERGY, FIRST_RIVAL, FIRST_ROW, MEMBER, PAD, TEMPLATE},
 };
 
 /// The values of one slot in [`Slots::spikes`]: amplitude, shift and gain.
@@ -106,6 +106,10 @@ impl Factors {
     pub(super) fn energy(&self, template: usize) -> f32 {
         self.energies[template * ENERGIES + FACTOR_ENERGY]
     }
+
+    pub(super) fn cost(&self, template: usize) -> f32 {
+        self.energies[template * ENERGIES + COST]
+    }
 }
 
 /// The bank's templates in full, which have `len` samples.
@@ -142,6 +146,10 @@ impl Waveforms {
     /// At a `lag` of 0, 1 or 2 samples.
     pub(super) fn autocorrelation(&self, template: usize, lag: usize) -> f32 {
         self.energies[template * ENERGIES + lag]
+    }
+
+    pub(super) fn cost(&self, template: usize) -> f32 {
+        self.energies[template * ENERGIES + COST]
     }
 
     pub(super) fn place(&self, row: usize, sample: usize) -> usize {

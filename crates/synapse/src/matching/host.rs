@@ -7,7 +7,7 @@ use spikecube_core::{Real, Result};
 
 use super::{
     BLOCK, MOST_FITS, Match, MatchOptions, Plan, RANK, TemplateSet,
-    templates::{END_RIVAL, END_ROW, ENERGIES, FACTOR_ENERGY, FIRST_RIVAL, FIRST_ROW, MEMBER, PAD, TEMPLATE},
+    templates::{COST, END_RIVAL, END_ROW, ENERGIES, FACTOR_ENERGY, FIRST_RIVAL, FIRST_ROW, MEMBER, PAD, TEMPLATE},
 };
 
 /// The blocks that one thread searches for every template in turn, so that their traces stay in its cache.
@@ -94,18 +94,32 @@ fn correlate<F: Real>(
     }
 }
 
-/// Renews a slot's offer from the scores of its block, which starts at position `first`.
-fn renew(slot: &mut Slot, scores: &[f32], first: usize, energy: f32, options: &MatchOptions, plan: Plan) {
+/// The top of the parabola through three scores, if the middle one is a peak; or else that one.
+fn peak([early, level, late]: [f32; 3]) -> f32 {
+    let bend = (level - early) + (level - late);
+    if level >= early.max(late) && bend > 0.0 { level + (late - early).powi(2) / (8.0 * bend) } else { level }
+}
+
+/// Renews the offer of the slot whose block starts at position `first`. `score` gives that of a position.
+fn renew(
+    slot: &mut Slot,
+    score: impl Fn(usize) -> f32,
+    first: usize,
+    member: &Member<'_>,
+    options: &MatchOptions,
+    plan: Plan,
+) {
+    let energy = member.energies[FACTOR_ENERGY];
     let gain = if slot.fits == 0 {
         // The gain rises with the score.
-        let allowed = usize::from(first == 0)..BLOCK.min(plan.positions - first);
-        let best =
-            allowed.fold((0, f32::NEG_INFINITY), |best, at| if scores[at] > best.1 { (at, scores[at]) } else { best });
-        slot.offset = best.0 as u8;
-        best_fit(best.1, energy, options).1
+        let allowed = (first.max(1)..plan.positions.min(first + BLOCK)).map(|position| (position, score(position)));
+        allowed.reduce(|best, next| if next.1 > best.1 { next } else { best }).map_or(0.0, |(position, best)| {
+            slot.offset = (position - first) as u8;
+            best_fit(peak([score(position - 1), best, score(position + 1)]), energy, options).1 - member.energies[COST]
+        })
     } else if u32::from(slot.fits) < MOST_FITS && slot.amplitude != 0.0 {
         let weight = options.amplitude_spread.powi(-2);
-        (scores[usize::from(slot.offset)] - weight * (slot.amplitude - 1.0)).powi(2) / (energy + weight)
+        (score(first + usize::from(slot.offset)) - weight * (slot.amplitude - 1.0)).powi(2) / (energy + weight)
     } else {
         0.0
     };
@@ -144,7 +158,7 @@ fn fit<F: Real>(
     let shift = if bend < 0.0 { ((scores[0] - scores[2]) / (2.0 * bend)).clamp(-0.5, 0.5) } else { 0.0 };
     let weights = lagrange(shift);
     let (mut amplitude, gain) = best_fit(dot(&weights, &scores), dot(&weights, &correlated(weights)), options);
-    if slot.fits > 0 && gain <= options.min_gain {
+    if slot.fits > 0 && gain - member.energies[COST] <= options.min_gain {
         amplitude = 0.0;
     }
     let change = [0, 1, 2].map(|lag| amplitude * weights[lag] - old[lag]);
@@ -193,16 +207,11 @@ pub(super) fn pursue<F: Real>(
                 let mut block = stretch * STRETCH;
                 for run in slots[..STRETCH.min(plan.blocks - block)].chunk_by_mut(|a, b| a.stale == b.stale) {
                     if run[0].stale {
-                        correlate(
-                            traces,
-                            plan.samples,
-                            member,
-                            (block * BLOCK, run.len() * BLOCK),
-                            &mut mixed,
-                            &mut scores,
-                        );
-                        for ((slot, scores), block) in run.iter_mut().zip(scores.chunks(BLOCK)).zip(block..) {
-                            renew(slot, scores, block * BLOCK, member.energies[FACTOR_ENERGY], options, plan);
+                        let scored = (block * BLOCK).saturating_sub(1)..(block + run.len()) * BLOCK + 1;
+                        correlate(traces, plan.samples, member, (scored.start, scored.len()), &mut mixed, &mut scores);
+                        for (slot, block) in run.iter_mut().zip(block..) {
+                            let score = |position: usize| scores[position - scored.start];
+                            renew(slot, score, block * BLOCK, member, options, plan);
                         }
                     }
                     offers.extend(

@@ -118,7 +118,7 @@ fn fit_and_subtract<F: Float>(
         let energy = (w0 * w0 + w1 * w1 + w2 * w2) * r0 + 2.0 * (w1 * (w0 + w2) * r1 + w0 * w2 * r2);
         let best = prior.amplitude(score, energy);
         let gain = prior.gain(score, energy, best);
-        let amplitude = select(refit && gain <= prior.threshold, 0.0, best);
+        let amplitude = select(refit && gain - waveforms.cost(template) <= prior.threshold, 0.0, best);
 
         for at in range_stepped(UNIT_POS as usize, values, units) {
             let row = first_row + at / span;

@@ -86,9 +86,10 @@ struct Plan {
 
 /// Finds the spikes of `templates` in `[channel, sample]` traces, and subtracts them, leaving the residual.
 ///
-/// The traces should be whitened. The search lowers the residual's energy plus, for each spike, `min_gain` and the
-/// amplitude's penalty. In each round every template offers its best position in each block of 16 samples, or a refit
-/// of the spike that it has there. An offer above `min_gain` is taken unless a better one is near in time on a
+/// The traces should be whitened. The search lowers the residual's energy plus, for each spike, `min_gain`, its
+/// template's [cost](Template::with_cost) and the amplitude's penalty. In each round every template offers its best
+/// position in each block of 16 samples, with the score that its peak reaches between samples, or a refit of the spike
+/// that it has there. An offer above `min_gain` is taken unless a better one is near in time on a
 /// template that shares a channel; ties go to the lower template, then the earlier sample. The spike's amplitude and
 /// its shift below one sample are fitted, and it is subtracted; a refit that falls to `min_gain` takes it back.
 ///

@@ -7,8 +7,10 @@ use super::{BLOCK, MOST_FITS, RANK, arguments::*};
 /// The positions of one lane. It is odd, so that lanes read different banks of shared memory.
 const RUN: usize = 9;
 pub(super) const LANES: usize = 64;
-/// The positions of one cube.
-pub(super) const TILE: usize = RUN * LANES;
+/// The positions that one cube scores, from the one before its tile.
+const SCORED: usize = RUN * LANES;
+/// The positions of its tile: whole blocks, with a score to spare on either side.
+pub(super) const TILE: usize = SCORED - BLOCK;
 
 /// One cube renews one member's offers in one tile, if `stale[member, tile]` is this round.
 ///
@@ -33,11 +35,11 @@ pub(super) fn make_offers<F: Float>(
     let samples = sizes.samples;
     let positions = sizes.positions;
     let taps = comptime![len.next_multiple_of(RUN)];
-    let loads = comptime![(TILE + taps).div_ceil(LANES)];
+    let loads = comptime![(SCORED + taps).div_ceil(LANES)];
     let stride = comptime![loads * LANES];
     let mut mixed = Shared::<[f32]>::new_slice(comptime![RANK * stride]);
     let mut courses = Shared::<[f32]>::new_slice(comptime![RANK * taps]);
-    let mut scores = Shared::<[f32]>::new_slice(TILE);
+    let mut scores = Shared::<[f32]>::new_slice(SCORED);
     let member = CUBE_POS % members;
     let tile = CUBE_POS / members;
     let tiles = positions.div_ceil(TILE);
@@ -63,7 +65,7 @@ pub(super) fn make_offers<F: Float>(
                 }
                 #[unroll]
                 for load in 0..loads {
-                    let value = f32::cast_from(traces[trace + min(first + lane + load * LANES, samples - 1)]);
+                    let value = f32::cast_from(traces[trace + clamp(first + lane + load * LANES, 1, samples) - 1]);
                     #[unroll]
                     for rank in 0..RANK {
                         sums[rank * loads + load] = fma(weights[rank], value, sums[rank * loads + load]);
@@ -121,17 +123,22 @@ pub(super) fn make_offers<F: Float>(
                 let mut best = f32::new(-3e38f32);
                 let mut offset = 0usize;
                 for at in 0..min(BLOCK, positions - first - from) {
-                    if scores[from + at] > best && first + from + at > 0 {
-                        best = scores[from + at];
+                    if scores[from + at + 1] > best && first + from + at > 0 {
+                        best = scores[from + at + 1];
                         offset = at;
                     }
                 }
                 slots.set_offset(slot, offset);
                 if best > -3e38f32 {
-                    gain = prior.gain(best, energy, prior.amplitude(best, energy));
+                    let rise = best - scores[from + offset];
+                    let fall = best - scores[from + offset + 2];
+                    if min(rise, fall) >= 0.0 && rise + fall > 0.0 {
+                        best += (rise - fall) * (rise - fall) / (8.0 * (rise + fall));
+                    }
+                    gain = prior.gain(best, energy, prior.amplitude(best, energy)) - factors.cost(template);
                 }
             } else if state < MOST_FITS as usize * BLOCK && slots.amplitude(slot) != 0.0 {
-                let pull = scores[from + state % BLOCK] - prior.weight * (slots.amplitude(slot) - 1.0);
+                let pull = scores[from + state % BLOCK + 1] - prior.weight * (slots.amplitude(slot) - 1.0);
                 gain = pull * pull / (energy + prior.weight);
             }
             offers[slot] = select(gain > prior.threshold, gain, 0.0);

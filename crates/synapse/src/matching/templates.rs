@@ -23,6 +23,7 @@ pub struct Template {
     channels: Vec<u32>,
     waveform: Vec<f32>,
     energy: f32,
+    cost: f32,
     /// `[channel, RANK]`, orthonormal or zero columns.
     spatial: Vec<f32>,
     /// `[RANK, sample]`.
@@ -53,7 +54,21 @@ impl Template {
                 course.iter_mut().zip(row(at)).for_each(|(sum, value)| *sum += weight as f32 * value);
             }
         }
-        Ok(Self { energy: dot(&waveform, &waveform), channels, waveform, spatial, temporal })
+        Ok(Self { energy: dot(&waveform, &waveform), cost: 0.0, channels, waveform, spatial, temporal })
+    }
+
+    /// The same template, whose spikes must each gain `cost` more: over the least gain, and over a rival's offer.
+    ///
+    /// A gain is twice a log-likelihood ratio. So with `2 ln k` for a unit that fires `k` times more rarely than the
+    /// busiest, a spike goes to the likeliest unit. Fails unless the cost is finite and 0 or more.
+    pub fn with_cost(self, cost: f32) -> Result<Self> {
+        ensure!(cost >= 0.0 && cost.is_finite(), "a template's cost is {cost}: use 0 or more");
+        Ok(Self { cost, ..self })
+    }
+
+    /// See [`Template::with_cost`]; 0 without one.
+    pub fn cost(&self) -> f32 {
+        self.cost
     }
 
     /// The channels.
@@ -86,15 +101,17 @@ pub(super) struct Bank {
     pub spatial: Buffer<f32, 1>,
     /// `[template, RANK, sample]`.
     pub temporal: Buffer<f32, 1>,
-    /// `[template, ENERGIES]`: the waveform's autocorrelation at lags 0, 1 and 2, and the energy of its factors.
+    /// `[template, ENERGIES]`: the waveform's autocorrelation at lags 0, 1 and 2, the energy of its factors, and its cost.
     pub energies: Buffer<f32, 1>,
     starts: Vec<u32>,
 }
 
 /// The values of one template in [`Bank::energies`].
-pub(super) const ENERGIES: usize = 4;
+pub(super) const ENERGIES: usize = 5;
 /// The place among them of the energy of its factors.
 pub(super) const FACTOR_ENERGY: usize = 3;
+/// And of its cost.
+pub(super) const COST: usize = 4;
 
 /// The words of one member in [`TemplateSet::layout`]. The lists of rivals follow the last member.
 pub(super) const MEMBER: usize = 5;
@@ -137,7 +154,7 @@ impl TemplateSet {
             }
             let padded: &[f32] = &waveforms[first..];
             energies.extend([0, 1, 2].map(|lag| dot(&padded[lag..], &padded[..padded.len() - lag])));
-            energies.push(dot(&template.temporal, &template.temporal));
+            energies.extend([dot(&template.temporal, &template.temporal), template.cost]);
             starts.push(starts[index] + template.channels.len() as u32);
         }
         let upload = |values: Vec<f32>| Buffer::from_slice(device, [values.len()], &values);

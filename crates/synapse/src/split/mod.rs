@@ -1,7 +1,9 @@
 //! Repeated splitting: each group of spikes is divided on its own principal components, and so is each part.
 
 mod dip;
+mod mixture;
 
+pub use mixture::{MixtureOptions, split_mixture};
 use rayon::prelude::*;
 use spikecube_core::{Device, Result, ensure};
 use spikecube_ops::linalg::dense::principal_scores_f32;

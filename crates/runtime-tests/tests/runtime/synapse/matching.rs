@@ -23,6 +23,7 @@ pub fn register(suite: &mut Suite) {
         refits_a_crowd_as_a_plain_loop_does,
         takes_back_a_spike_that_others_explain,
         breaks_ties_by_template,
+        charges_each_template_its_cost,
         refuses_bad_templates
     );
 }
@@ -149,6 +150,20 @@ fn agrees_with_a_plain_loop(device: &Device) -> Outcome {
         let traces = noisy_spikes(seed, samples, samples / 40);
         check_against_a_plain_loop(device, &traces, &templates()?, &subset, &options()).map(drop)
     })
+}
+
+/// Of two copies of a template the cheaper takes every spike, though ties go to the first.
+fn charges_each_template_its_cost(device: &Device) -> Outcome {
+    let plain = templates()?;
+    let costs = [(0, 9.0), (0, 4.0), (1, 0.0), (2, 1e6)];
+    let charged =
+        costs.map(|(unit, cost)| plain[unit].clone().with_cost(cost)).into_iter().collect::<Result<Vec<_>, _>>()?;
+    let fitted = check_against_a_plain_loop(device, &noisy_spikes(5, 900, 20), &charged, &[0, 1, 2, 3], &options())?;
+    let spikes = |template: usize| fitted.iter().filter(|spike| spike.template == template).count();
+    assert!(spikes(1) > 0 && spikes(2) > 0);
+    assert_eq!([spikes(0), spikes(3)], [0, 0]);
+    assert!([-1.0, f32::NAN].iter().all(|&cost| plain[0].clone().with_cost(cost).is_err()));
+    Ok(())
 }
 
 /// The traces are longer than the stretch of one of the host's threads.

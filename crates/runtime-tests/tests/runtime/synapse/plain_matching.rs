@@ -35,6 +35,7 @@ struct Offer {
 struct Widened {
     channels: Vec<usize>,
     rows: Rows,
+    cost: f64,
 }
 
 impl Widened {
@@ -44,6 +45,7 @@ impl Widened {
         Self {
             channels: template.channels().iter().map(|&channel| channel as usize).collect(),
             rows: template.waveform().chunks(len).map(widen).collect(),
+            cost: template.cost().into(),
         }
     }
 
@@ -61,7 +63,7 @@ impl Widened {
                 }
             }
         }
-        Ok(Self { channels: self.channels.clone(), rows })
+        Ok(Self { channels: self.channels.clone(), rows, cost: self.cost })
     }
 
     /// Later by `shift`, from -1 to 1 samples: each sample from the parabola through it and its two neighbours.
@@ -76,7 +78,7 @@ impl Widened {
                 row[sample] += -shift * slope + shift * shift * curvature / 2.0;
             }
         }
-        Self { channels: self.channels.clone(), rows }
+        Self { channels: self.channels.clone(), rows, cost: self.cost }
     }
 
     fn energy(&self) -> f64 {
@@ -86,6 +88,18 @@ impl Widened {
     fn score(&self, traces: &Rows, position: usize) -> f64 {
         let rows = self.channels.iter().zip(&self.rows);
         rows.map(|(&channel, row)| products(row, &traces[channel][position - 1..])).sum()
+    }
+
+    /// The score at the top of the parabola through those of a position and its neighbours, if it is their peak.
+    fn peak_score(&self, traces: &Rows, position: usize) -> f64 {
+        let [early, level, late] = [-1.0, 0.0, 1.0].map(|shift| self.delayed(shift).score(traces, position));
+        let slope = (late - early) / 2.0;
+        let curvature = late - 2.0 * level + early;
+        if level < early || level < late || curvature >= 0.0 {
+            return level;
+        }
+        let shift = -slope / curvature;
+        level + slope * shift + curvature * shift * shift / 2.0
     }
 
     fn add_to(&self, traces: &mut Rows, position: usize, amplitude: f64) {
@@ -128,12 +142,17 @@ fn offers(traces: &Rows, searched: &[Widened], spikes: &Spikes, options: &MatchO
             let mut best = Offer { template, position: 0, gain: 0.0 };
             match spikes.get(&(template, block[0] / BLOCK)) {
                 None => {
-                    for &position in block {
-                        let (_, gain) = best_amplitude(waveform.score(traces, position), energy, options);
-                        if gain > best.gain {
-                            best = Offer { template, position, gain };
+                    let mut position = block[0];
+                    let mut highest = f64::NEG_INFINITY;
+                    for &other in block {
+                        let score = waveform.score(traces, other);
+                        if score > highest {
+                            position = other;
+                            highest = score;
                         }
                     }
+                    let (_, gain) = best_amplitude(waveform.peak_score(traces, position), energy, options);
+                    best = Offer { template, position, gain: gain - waveform.cost };
                 }
                 Some(spike) if spike.amplitude != 0.0 && spike.fits < MOST_FITS => {
                     // What one free step of the amplitude would gain.
@@ -162,7 +181,7 @@ fn fit(traces: &mut Rows, waveform: &Widened, offer: &Offer, old: Option<Spike>,
     let shift = if curvature < 0.0 { (-slope / curvature).clamp(-0.5, 0.5) } else { 0.0 };
     let delayed = waveform.delayed(shift);
     let (mut amplitude, gain) = best_amplitude(delayed.score(traces, position), delayed.energy(), options);
-    if old.is_some() && gain <= f64::from(options.min_gain) {
+    if old.is_some() && gain - waveform.cost <= f64::from(options.min_gain) {
         amplitude = 0.0;
     }
     delayed.add_to(traces, position, -amplitude);

@@ -7,12 +7,49 @@ use spikecube_simulate::probes;
 use spikecube_synapse::{
     merge::{compare_waveforms, count_pairs, without_duplicates},
     motion::{Interpolator, MotionOptions, MotionRaster, why_untrackable},
-    split::{SplitOptions, SplitTest, split_groups},
+    split::{MixtureOptions, SplitOptions, SplitTest, split_groups, split_mixture},
 };
 
 pub fn register(suite: &mut Suite) {
     for_devices!(suite, splits_clusters_and_only_clusters);
-    for_host!(suite, follows_non_rigid_motion, interpolates_a_smooth_field, counts_pairs, compares_below_a_sample);
+    for_host!(
+        suite,
+        splits_a_mixture_and_never_one_neuron,
+        follows_non_rigid_motion,
+        interpolates_a_smooth_field,
+        counts_pairs,
+        compares_below_a_sample
+    );
+}
+
+/// Two neurons 3.5 apart leave no clear dip. At best 4% of their spikes cross the midpoint.
+fn splits_a_mixture_and_never_one_neuron(_: &Device) -> Outcome {
+    const DIMENSIONS: usize = 96;
+    const SPIKES: usize = 1500;
+    let members: Vec<u32> = (0..SPIKES as u32).collect();
+    let options = MixtureOptions::default();
+    // Every third spike lies `apart` along the second axis. Sizes along the first vary by a tenth.
+    let spikes = |seed: u64, apart: f64| {
+        let mut values = noise(seed, SPIKES * DIMENSIONS);
+        for ((at, point), size) in values.chunks_mut(DIMENSIONS).enumerate().zip(noise(!seed, SPIKES)) {
+            point[0] += 10.0 + size;
+            point[1] += if at % 3 == 0 { apart } else { 0.0 };
+        }
+        values.into_iter().map(|value| value as f32).collect::<Vec<f32>>()
+    };
+    property(6, any::<u64>(), |seed| {
+        assert_eq!(split_mixture(&spikes(seed, 0.0), DIMENSIONS, &members, &options)?, None);
+        let mut parts = split_mixture(&spikes(seed, 3.5), DIMENSIONS, &members, &options)?.unwrap_or_default();
+        parts.sort_by_key(Vec::len);
+        let right = |part: usize| parts[part].iter().filter(|&&spike| (spike % 3 == 0) == (part == 0)).count();
+        assert!(right(0) + right(1) > SPIKES * 93 / 100);
+        Ok(())
+    })?;
+    assert_eq!(split_mixture(&[1.0; 200], 2, &members[..100], &options)?, None);
+    assert_eq!(split_mixture(&[], 2, &[], &options)?, None);
+    assert!(split_mixture(&[1.0, f32::NAN], 2, &[0], &options).is_err());
+    assert!(split_mixture(&[1.0, 2.0], 2, &[1], &options).is_err());
+    Ok(())
 }
 
 fn splits_clusters_and_only_clusters(device: &Device) -> Outcome {
