@@ -19,13 +19,17 @@
 //! ```
 
 mod export;
+mod features;
 mod layout;
 mod params;
 mod read;
+mod recording;
 mod write;
 
 pub use export::{Export, Features, Unit};
+pub use features::SpikeFeatures;
 pub(crate) use layout::distinct_positions;
 pub use read::{Folder, read};
+pub use recording::open_recording;
 pub use spikecube_model::Label;
 pub use write::write;

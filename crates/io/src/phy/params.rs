@@ -76,13 +76,27 @@ fn quoted(text: &str) -> String {
     format!("'{}'", text.chars().map(escape).collect::<String>())
 }
 
-/// The sample rate in a `params.py`. Only its line is read: the others often hold code or broken Windows paths.
+/// What follows the last `key =` of a `params.py`, to the end of the text. Only that is read: other lines often hold
+/// code or broken Windows paths.
+pub(super) fn after<'a>(text: &'a str, key: &str) -> Option<&'a str> {
+    let starts = text.rmatch_indices(['\n', '\r']).map(|(at, _)| at + 1).chain([0]);
+    let mut settings = starts.filter_map(|start| {
+        let (name, _) = first_line(&text[start..]).split_once('=')?;
+        Some((name, &text[start + name.len() + 1..]))
+    });
+    settings.find(|(name, _)| name.trim().eq_ignore_ascii_case(key)).map(|(_, rest)| rest)
+}
+
+/// The first line, without its comment.
+pub(super) fn first_line(text: &str) -> &str {
+    text.split(['\n', '\r', '#']).next().unwrap_or_default()
+}
+
+/// The sample rate in a `params.py`.
 pub(super) fn sample_rate(path: &Path) -> Result<f64> {
     let text = files::read_text(path)?;
-    let mut settings = text.rsplit(['\n', '\r']).filter_map(|line| line.split('#').next()?.split_once('='));
-    let (_, value) = settings
-        .find(|(key, _)| key.trim().eq_ignore_ascii_case("sample_rate"))
+    let rest = after(&text, "sample_rate")
         .ok_or_else(|| bad(path, "it lacks sample_rate: add a line such as `sample_rate = 30000.0`"))?;
-    let value = value.trim();
+    let value = first_line(rest).trim();
     value.replace('_', "").parse().map_err(|_| bad(path, format!("sample_rate is `{value}`: write a plain number")))
 }

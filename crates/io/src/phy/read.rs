@@ -11,6 +11,9 @@ use crate::{
     npy::{self, Array, Element},
 };
 
+/// The columns that hold labels. The later has the last word.
+const LABELS: [&str; 2] = ["KSLabel", "group"];
+
 /// What a Phy folder holds. Lists of spikes are in the order of `sorting`; what the folder lacks is `None` or empty.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
@@ -37,6 +40,10 @@ pub struct Folder {
     pub labels: BTreeMap<u32, String>,
     /// The numeric columns of the `cluster_*.tsv` tables, by name and then by unit.
     pub columns: BTreeMap<String, BTreeMap<u32, f64>>,
+    /// Their other columns, `group` and `KSLabel` among them.
+    pub texts: BTreeMap<String, BTreeMap<u32, String>>,
+    /// The row in the files of each spike, if they are not stored in time order.
+    pub(super) stored_rows: Option<Vec<usize>>,
 }
 
 /// Reads a folder written by spikecube, Kilosort or Phy. `params.py` is not run.
@@ -48,12 +55,12 @@ pub fn read(folder: impl AsRef<Path>) -> Result<Folder> {
     let lacks = |name| bad(folder, format!("it has no {name}: name the folder of a finished sort"));
     let times = rows::<u64, 1>(folder, "spike_times.npy", None)?.ok_or_else(|| lacks("spike_times.npy"))?;
     let spikes = Some(times.len());
-    let order = (!times.is_sorted()).then(|| {
+    let stored_rows = (!times.is_sorted()).then(|| {
         let mut order: Vec<_> = (0..times.len()).collect();
         order.sort_by_key(|&spike| times[spike]);
         order
     });
-    let order = order.as_deref();
+    let order = stored_rows.as_deref();
     let spike_templates = rows(folder, "spike_templates.npy", spikes)?.map(flat);
     let units = rows(folder, "spike_clusters.npy", spikes)?.map(flat).or_else(|| spike_templates.clone());
     let units = units.ok_or_else(|| lacks("spike_clusters.npy or spike_templates.npy"))?;
@@ -69,10 +76,13 @@ pub fn read(folder: impl AsRef<Path>) -> Result<Folder> {
     for path in paths {
         read_table(path, &mut tables)?;
     }
-    let labels = ["KSLabel", "group"].iter().filter_map(|name| tables.remove(*name)).flatten().collect();
-    let numeric = |cells: BTreeMap<u32, String>| {
-        cells.iter().map(|(&u, cell)| Some((u, cell.parse().ok()?))).collect::<Option<_>>()
-    };
+    let labels = LABELS.iter().filter_map(|name| tables.get(*name).cloned()).flatten().collect();
+    let mut columns = BTreeMap::new();
+    tables.retain(|name, cells| {
+        let numbers: Option<_> = cells.iter().map(|(&unit, cell)| Some((unit, cell.parse().ok()?))).collect();
+        let numbers = numbers.filter(|_| !LABELS.contains(&name.as_str()));
+        numbers.map(|numbers| columns.insert(name.clone(), numbers)).is_none()
+    });
     Ok(Folder {
         sorting,
         spike_templates: spike_templates.map(|values| ordered(values, order)),
@@ -84,7 +94,9 @@ pub fn read(folder: impl AsRef<Path>) -> Result<Folder> {
         channel_shanks: rows(folder, "channel_shanks.npy", channels)?.map(flat),
         channel_positions,
         labels,
-        columns: tables.into_iter().filter_map(|(name, cells)| Some((name, numeric(cells)?))).collect(),
+        columns,
+        texts: tables,
+        stored_rows,
     })
 }
 
@@ -96,7 +108,7 @@ fn ordered<T: Copy>(values: Vec<T>, order: Option<&[usize]>) -> Vec<T> {
     order.map(|order| order.iter().map(|&spike| values[spike]).collect()).unwrap_or(values)
 }
 
-fn optional<T: Element>(path: &Path) -> Result<Option<Array<T>>> {
+pub(super) fn optional<T: Element>(path: &Path) -> Result<Option<Array<T>>> {
     path.exists().then(|| npy::read(path)).transpose()
 }
 

@@ -7,6 +7,7 @@ mod events;
 mod made_run;
 mod openephys;
 mod phy;
+mod phy_sources;
 mod probes;
 mod public_data;
 mod raw;
