@@ -1,19 +1,15 @@
-// The data, and what every part of the page draws with. Users' text only ever goes into text nodes.
+// The data, and what every part of a page draws with. Users' text only ever goes into text nodes.
 "use strict";
 
 const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
-const { run, units, clock } = data;
-const span = [clock.first / clock.rate, clock.end / clock.rate];
-const amplitudeUnit = run ? run.amplitude_unit : "a.u.";
 
 const INK = "#1c2430", GREY = "#5d6878", FAINT = "#e6e9ee", BLUE = "#2563c9", RED = "#d6402f";
+// Units that are drawn together have these, in turn.
+const COLOURS = [BLUE, "#e0711c", "#12926b", "#a04bc4", "#c9368b", "#7a6a1f"];
+const colourOf = (index) => COLOURS[index] ?? GREY;
 const LABELS = new Map([["good", "#12926b"], ["mua", "#e3a018"], ["noise", "#9aa3b0"]]);
 const labelColour = (label) => LABELS.get(label?.toLowerCase()) ?? "#7d6fd0";
-
-const tickSeconds = (tick) => span[0] + (tick / 1e4) * (span[1] - span[0]);
-const mainChannel = (unit) => unit.waveform?.channels[0];
-const shankOf = (unit) => data.shanks?.[mainChannel(unit)] ?? 0;
 
 const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 function number(value) {
@@ -33,6 +29,57 @@ function add(parent, tag, text = "") {
   const element = parent.appendChild(document.createElement(tag));
   element.textContent = text;
   return element;
+}
+
+function addRows(table, rows) {
+  return rows.map((cells) => {
+    const row = add(table, "tr");
+    for (const cell of cells) add(row, "td", cell);
+    return row;
+  });
+}
+
+// Adds text after a dot of this colour.
+const addKey = (parent, text, colour) => add(parent, "span", text).style.setProperty("--colour", colour);
+
+// Fills `group` with a button for each of `names`, of which one is pressed. A click calls `choose` with its index.
+function offer(group, names, choose, pressed = 0) {
+  group.replaceChildren();
+  const press = (index) => [...group.children].forEach((button, at) => (button.ariaPressed = at === index));
+  names.forEach((name, index) => {
+    add(group, "button", name).onclick = () => {
+      press(index);
+      choose(index);
+    };
+  });
+  press(pressed);
+}
+
+// Marks a row of a table in a scroller. Only the table scrolls, so that the page stays where it is.
+function highlight(row) {
+  const [table, scroller] = [row.closest("table"), row.closest(".scroller")];
+  table.querySelector(".selected")?.classList.remove("selected");
+  row.classList.add("selected");
+  const [highest, lowest] = [table.tHead.offsetHeight, scroller.clientHeight - row.offsetHeight];
+  scroller.scrollTop = Math.max(Math.min(scroller.scrollTop, row.offsetTop - highest), row.offsetTop - lowest);
+}
+
+// The arrow keys click the row before or after the marked one.
+function stepWithKeys(scroller) {
+  scroller.onkeydown = (event) => {
+    const shown = [...scroller.querySelectorAll("tbody tr:not([hidden])")];
+    const next = shown[shown.indexOf(scroller.querySelector(".selected")) + { ArrowDown: 1, ArrowUp: -1 }[event.key]];
+    if (!next) return;
+    event.preventDefault();
+    next.click();
+  };
+}
+
+// Rows of numbers, from a byte for each.
+function unpack({ full_scale: scale, width, bytes }) {
+  const stored = Int8Array.from(atob(bytes), (byte) => byte.charCodeAt(0));
+  const values = Array.from(stored, (value) => (value / 127) * scale);
+  return Array.from({ length: values.length / width }, (_, row) => values.slice(row * width, (row + 1) * width));
 }
 
 // The lowest and highest value, widened by a share of their distance and by at least `least`.

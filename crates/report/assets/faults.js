@@ -36,7 +36,7 @@ function drawNoise() {
 
 function showNoise() {
   for (const { name, colour } of NOISE_BANDS) {
-    add(byId("noise-legend"), "span", name).style.setProperty("--colour", colour);
+    addKey(byId("noise-legend"), name, colour);
   }
   drawNoise();
   addEventListener("resize", drawNoise);

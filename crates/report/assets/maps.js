@@ -85,7 +85,7 @@ function setUpMaps(redraw, select) {
   ].join(" ");
   byId("motion").hidden = !run?.motion.length;
   for (const label of [...new Set(units.map((unit) => unit.label))].sort().slice(0, 8)) {
-    add(byId("legend"), "span", label ?? "no label").style.setProperty("--colour", labelColour(label));
+    addKey(byId("legend"), label ?? "no label", labelColour(label));
   }
 
   const shanks = [...new Set(data.shanks)].sort((a, b) => a - b);

@@ -1,12 +1,16 @@
-// The text of the page: its title, warnings, headline figures and the facts of the run.
+// The report's data, and its text: its title, warnings, headline figures and the facts of the run.
 
-function addRows(table, rows) {
-  return rows.map((cells) => {
-    const row = add(table, "tr");
-    for (const cell of cells) add(row, "td", cell);
-    return row;
-  });
-}
+const { run, units, clock, amplitude_unit: amplitudeUnit } = data;
+const span = spanOf(data);
+const tickSeconds = (tick) => secondsAt(data, tick);
+const mainChannel = (unit) => unit.waveform?.channels[0];
+const shankOf = (unit) => data.shanks?.[mainChannel(unit)] ?? 0;
+const columnOf = (channel) => data.channel_map?.[channel] ?? channel;
+
+units.forEach((unit, index) => {
+  Object.assign(unit, data.judged[index], { excerpt: data.recorded?.excerpts[index], pairs: [] });
+  unit.label ??= unit.verdict;
+});
 
 function showTitle() {
   const name = run?.recording.files[0]?.split(/[\\/]/).pop() || data.folder;
@@ -18,7 +22,7 @@ function showTitle() {
 }
 
 function showWarnings() {
-  const warnings = [...(run?.warnings ?? [])];
+  const warnings = [...(run?.warnings ?? []), ...data.warnings];
   if (units.length === 0) warnings.push("The result has no spikes.");
   const box = byId("warnings");
   box.hidden = !run && warnings.length === 0;
@@ -32,7 +36,7 @@ function showFigures() {
     ["Units", number(units.length)],
     ["Labelled good", number(units.filter((unit) => unit.label?.toLowerCase() === "good").length)],
     ["Spikes", number(units.reduce((sum, unit) => sum + unit.spikes, 0))],
-    [run ? "Length sorted" : "Last spike at", duration(span[1] - span[0])],
+    [run || data.recorded ? "Length sorted" : "Last spike at", duration(span[1] - span[0])],
     ["Channels", number(data.positions?.length)],
     ["Sample rate", `${number(clock.rate)} Hz`],
   ];

@@ -2,82 +2,54 @@
 
 const plain = (value) => String(value ?? "–");
 // The metrics that people look at first come first.
-const priority = (name) => ["rp_contamination", "isi_violations_ratio", "firing_rate", "snr"].indexOf(name);
-const metrics = [...data.columns.entries()].sort(([, a], [, b]) => priority(b) - priority(a));
+const FIRST = ["rp_contamination", "isi_violations_ratio", "firing_rate", "snr", "estimated_accuracy"];
+const known = [...data.columns.entries()].filter(([at]) => units.some((unit) => unit.values[at] !== null));
+const metrics = known.sort(([, a], [, b]) => FIRST.indexOf(b) - FIRST.indexOf(a));
+const isOverruled = (unit) => unit.verdict && unit.verdict !== unit.label?.toLowerCase();
 // A column is its heading, its value for a unit, and how that is written.
 const columns = [
   ["unit", (unit) => unit.id, plain],
   ["label", (unit) => unit.label, plain],
-  ["channel", (unit) => data.channel_map?.[mainChannel(unit)] ?? mainChannel(unit), plain],
+  ["channel", (unit) => columnOf(mainChannel(unit)), plain],
   ["depth (µm)", (unit) => unit.position?.[1], (depth) => number(Math.round(depth))],
   ["spikes", (unit) => unit.spikes, number],
   [`peak (${amplitudeUnit})`, (unit) => unit.amplitude, number],
+  ...(units.some(isOverruled) ? [["spikecube label", (unit) => unit.verdict, plain]] : []),
   ...metrics.map(([at, name]) => [name.replaceAll("_", " "), (unit) => unit.values[at], number]),
 ];
+const MOST_FILTERS = 12;
 const rows = new Map();
-let order = [...units], chosen;
+let chosen;
 
-function drawWaveform(unit) {
-  if (!unit.waveform) return lacking(byId("waveform"), "The folder has no template for this unit.");
-  const { pen, width, height } = blank(byId("waveform"));
-  const { channels, rows: traces, step } = unit.waveform;
-  // Channels keep their order across and along the shank, on an even grid.
-  const at = channels.map((channel) => sites[channel] ?? [0, channel]);
-  const [xs, ys] = [0, 1].map((axis) => [...new Set(at.map((site) => site[axis]))].sort((a, b) => a - b));
-  const [cell, floor] = [Math.min((width - 20) / xs.length, 200), height - 24];
-  const peak = floor / Math.min(ys.length + 0.8, 3.5);
-  const pitch = Math.min((floor - 1.5 * peak) / Math.max(ys.length - 1, 1), 1.2 * peak);
-  const [low, high] = extent(traces[0]);
-  const middle = floor / 2 + ((low + high) / 1000) * peak * 0.6;
-  const perValue = (0.9 * cell) / Math.max(traces[0].length - 1, 1);
-  for (const slot of [...channels.keys()].reverse()) {
-    const left = width / 2 + (xs.indexOf(at[slot][0]) - xs.length / 2) * cell;
-    const base = middle - (ys.indexOf(at[slot][1]) - (ys.length - 1) / 2) * pitch;
-    const points = traces[slot].map((value, time) => [left + time * perValue, base - (value / 500) * peak]);
-    line(pen, points, slot ? "#7b8696" : BLUE, slot ? 1.1 : 2);
-  }
-  const bar = ticks([0, Math.abs(unit.amplitude)], 2)[1] ?? 0, millisecond = (clock.rate / 1000 / step) * perValue;
-  const corner = [4, height - 8];
-  line(pen, [[4, corner[1] - Math.abs(bar / unit.amplitude) * peak], corner, [4 + millisecond, corner[1]]], INK, 1.5);
-  pen.textAlign = "left";
-  pen.fillText(`1 ms, ${bar} ${amplitudeUnit}`, 12 + millisecond, corner[1]);
-}
-
-function drawCorrelogram({ autocorrelogram: counts }) {
-  if (!counts) return lacking(byId("correlogram"), "Its spike times are out of range.");
-  const bin = data.bin_ms, reach = (bin * counts.length) / 2;
-  const highest = Math.max(...counts, 4) * 1.05;
-  const { pen, x, y } = axes(byId("correlogram"), [-reach, reach], [0, highest], "lag (ms)", "pairs");
-  pen.fillStyle = `${RED}22`;
-  pen.fillRect(x(-1.5), y(highest), x(1.5) - x(-1.5), y(0) - y(highest));
-  pen.fillStyle = BLUE;
-  pen.beginPath();
-  counts.forEach((count, at) => pen.rect(x(at * bin - reach), y(count), x(bin) - x(0), y(0) - y(count)));
-  pen.fill();
-}
-
-function drawAmplitudes({ ticks: times, amplitudes }) {
-  if (!amplitudes.length) return lacking(byId("amplitudes"), "The folder has no amplitudes.");
-  const range = extent([0, ...amplitudes]).map((end) => end * 1.1);
-  const { pen, x, y } = axes(byId("amplitudes"), span, range, "time (s)", `peak (${amplitudeUnit})`);
-  pen.fillStyle = `${BLUE}a0`;
-  amplitudes.forEach((size, at) => {
-    if (size !== null) pen.fillRect(x(tickSeconds(times[at])) - 1.2, y(size) - 1.2, 2.4, 2.4);
-  });
-}
-
-function select(unit) {
-  rows.get(chosen)?.classList.remove("selected");
-  chosen = unit;
-  const [row, scroller] = [rows.get(unit), byId("scroller")];
-  row.classList.add("selected");
-  // Only the table scrolls, so that the page stays where it is.
-  const [highest, lowest] = [byId("units").tHead.offsetHeight, scroller.clientHeight - row.offsetHeight];
-  scroller.scrollTop = Math.max(Math.min(scroller.scrollTop, row.offsetTop - highest), row.offsetTop - lowest);
+function describe(unit) {
   byId("unit-name").textContent = `Unit ${unit.id}`;
   const rate = `${number(unit.spikes / (span[1] - span[0]))} Hz`;
   byId("unit-note").textContent = [unit.label, counted(unit.spikes, "spike"), rate].filter(Boolean).join(" · ");
-  for (const draw of [drawWaveform, drawCorrelogram, drawAmplitudes, drawProbe, markInDrift]) draw(unit);
+
+  const judged = isOverruled(unit) ? `Labelled ${unit.label}, but spikecube judges it` : "Judged";
+  const reason = unit.reason ? `: ${unit.reason}` : "";
+  byId("reason").textContent = unit.verdict && (reason || isOverruled(unit)) ? `${judged} ${unit.verdict}${reason}` : "";
+
+  const parts = byId("parts");
+  parts.textContent = unit.parts.length ? "Curated. Its spikes are from the sorter's " : "";
+  unit.parts.forEach((part, index) => {
+    const count = `${part.is_whole ? "all " : ""}${counted(part.spikes, "spike")}`;
+    const peak = part.amplitude === null ? "" : `, ${number(part.amplitude)} ${amplitudeUnit}`;
+    addKey(parts, `unit ${part.unit} (${count}${peak})`, colourOf(index));
+  });
+  const others = unit.parts.reduce((left, part) => left - part.spikes, unit.spikes);
+  if (unit.parts.length && others) addKey(parts, `other units (${counted(others, "spike")})`, GREY);
+}
+
+function select(unit, partner) {
+  chosen = unit;
+  highlight(rows.get(unit));
+  describe(unit);
+  drawWaveforms(byId("waveform"), data, [unit]);
+  drawCorrelogram(byId("correlogram"), unit.autocorrelogram, data.bin_ms);
+  drawAmplitudes(byId("amplitudes"), data, [unit]);
+  showSimilar(unit, partner);
+  for (const draw of [drawRecorded, drawProbe, markInDrift]) draw(unit);
 }
 
 // Units without a value go last in both directions.
@@ -85,11 +57,26 @@ function sortBy(heading, value) {
   const sign = heading.ariaSort === "ascending" ? -1 : 1;
   for (const other of heading.parentNode.children) other.ariaSort = null;
   heading.ariaSort = sign > 0 ? "ascending" : "descending";
-  order = [...units].sort((first, second) => {
+  const order = units.toSorted((first, second) => {
     const [a, b] = [value(first) ?? null, value(second) ?? null];
     return a === null || b === null ? (a === null) - (b === null) : sign * ((a > b) - (a < b));
   });
   for (const unit of order) byId("units").tBodies[0].append(rows.get(unit));
+}
+
+function setUpFilters() {
+  const labelOf = (unit) => unit.label ?? "no label";
+  const labels = [...new Set(units.map(labelOf))].sort().slice(0, MOST_FILTERS);
+  const filters = [
+    { name: "all", kept: units },
+    ...labels.map((label) => ({ name: label, kept: units.filter((unit) => labelOf(unit) === label) })),
+    { name: "curated", kept: units.filter((unit) => unit.parts.length) },
+  ].filter(({ kept }) => kept.length);
+  offer(byId("filters"), filters.map(({ name, kept }) => `${name} (${number(kept.length)})`), (index) => {
+    const kept = new Set(filters[index].kept);
+    for (const [unit, row] of rows) row.hidden = !kept.has(unit);
+    (kept.has(chosen) ? rows.get(chosen) : byId("units").querySelector("tbody tr:not([hidden])")).click();
+  });
 }
 
 function setUpTable() {
@@ -107,12 +94,7 @@ function setUpTable() {
     row.onclick = () => select(unit);
     rows.set(unit, row);
   }
-  byId("scroller").onkeydown = (event) => {
-    const next = order[order.indexOf(chosen) + { ArrowDown: 1, ArrowUp: -1 }[event.key]];
-    if (!next) return;
-    event.preventDefault();
-    select(next);
-  };
+  stepWithKeys(byId("scroller"));
 }
 
 function redraw() {
@@ -123,9 +105,11 @@ function redraw() {
 
 byId("units-card").hidden = units.length === 0;
 byId("maps").hidden = placed.length === 0;
+listDuplicates(select);
 if (units.length) {
   setUpMaps(redraw, select);
   setUpTable();
+  setUpFilters();
   redraw();
   addEventListener("resize", redraw);
 }

@@ -1,10 +1,9 @@
 //! The drift map: the depth of spikes over time.
 
 use serde::Serialize;
-use spikecube_io::phy::Folder;
 
 use crate::{
-    clock::Clock,
+    Review,
     thin::{short, spread},
     unit::Unit,
 };
@@ -24,13 +23,14 @@ pub(crate) struct DriftMap {
 }
 
 impl DriftMap {
-    /// `ids` are those of `units`, in rising order.
-    pub fn new(folder: &Folder, ids: &[u32], units: &[Unit], clock: &Clock) -> Self {
+    /// `units` are those of the review's clusters.
+    pub fn new(review: &Review, units: &[Unit]) -> Self {
+        let Review { folder, clusters, clock, .. } = review;
         let mut map = Self { by_spike: folder.spike_positions.is_some(), ..Self::default() };
         for spike in spread(0..folder.sorting.times().len(), MAPPED) {
-            let unit = ids.partition_point(|&id| id < folder.sorting.units()[spike]);
+            let unit = clusters.list.partition_point(|cluster| cluster.id < folder.sorting.units()[spike]);
             let position = folder.spike_positions.as_ref().map(|all| all[spike]).or(units[unit].position);
-            let amplitude = folder.amplitudes.as_ref().map_or(1.0, |all| all[spike]) * units[unit].scale;
+            let amplitude = clusters.peak(folder, spike).or(units[unit].amplitude).unwrap_or(1.0);
             if let Some([_, depth]) = position.filter(|[_, depth]| depth.is_finite()) {
                 map.ticks.push(clock.tick(folder.sorting.times()[spike]));
                 map.depths.push((depth * 10.0).round() / 10.0);

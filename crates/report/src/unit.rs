@@ -3,80 +3,90 @@
 use serde::Serialize;
 use spikecube_analysis::metrics::Train;
 use spikecube_base::median;
-use spikecube_io::phy::Folder;
 
 use crate::{
-    clock::Clock,
+    Review,
+    cluster::{Cluster, spike_templates},
     thin::{short, spread},
-    waveform::Waveform,
+    waveform::Drawn,
 };
 
 /// The most spikes in the plot of amplitudes, and in the medians of amplitude and position.
-const PLOTTED: usize = 400;
+const PLOTTED: usize = 300;
 
-/// The autocorrelogram has this many bins on each side, of about this width.
-const BINS: f64 = 60.0;
+/// The most parts of a merged unit that are told apart.
+const PARTS: usize = 6;
+
+/// A correlogram has this many bins on each side, of about this width.
+pub(crate) const BINS: f64 = 60.0;
 const BIN_MS: f64 = 0.5;
 
 #[derive(Serialize)]
-pub(crate) struct Unit<'a> {
+pub(crate) struct Unit {
     id: u32,
-    label: Option<&'a String>,
+    label: Option<String>,
     spikes: usize,
     /// `[x, y]` in µm.
     pub position: Option<[f32; 2]>,
     /// The peak of its median spike.
-    amplitude: Option<f32>,
-    /// A spike's peak is this times its stored amplitude.
-    #[serde(skip)]
-    pub scale: f32,
-    /// One for each of the folder's columns.
-    values: Vec<Option<f64>>,
-    waveform: Option<Waveform>,
+    pub amplitude: Option<f32>,
+    waveform: Option<Drawn>,
     /// Lag 0 starts the second half.
     autocorrelogram: Option<Vec<u64>>,
     ticks: Vec<u16>,
     amplitudes: Vec<f32>,
+    /// Empty if it is as the sorter left it.
+    parts: Vec<Part>,
+    /// The index in `parts` of each plotted spike, which is past their end for the smallest; empty unless it was merged.
+    spike_parts: Vec<usize>,
 }
 
-impl<'a> Unit<'a> {
-    /// `spikes` are the indices of its spikes, at least one; `gains` are as for [`Waveform::new`].
-    pub fn new(folder: &'a Folder, id: u32, spikes: &[usize], clock: &Clock, gains: Option<&[f64]>) -> Self {
-        let times: Vec<_> = spikes.iter().map(|&spike| folder.sorting.times()[spike]).collect();
-        let some = || spread(spikes.iter().copied(), PLOTTED);
-        // After a merge in Phy a unit has several templates.
-        let template = folder.spike_templates.as_ref().map_or(id, |all| commonest(some().map(|at| all[at]).collect()));
-        let waveform = Waveform::new(folder, template as usize, gains);
-        let peak = waveform.as_ref().map(|waveform| waveform.peak);
-        let scale = peak.unwrap_or(1.0);
-        let amplitudes: Vec<_> =
-            folder.amplitudes.iter().flat_map(|all| some().map(|spike| short(all[spike] * scale))).collect();
+/// The spikes that came from one of the sorter's units.
+#[derive(Serialize)]
+struct Part {
+    unit: u32,
+    spikes: usize,
+    is_whole: bool,
+    /// The peak of their median spike.
+    amplitude: Option<f32>,
+}
+
+impl Unit {
+    pub fn new(review: &Review, cluster: &Cluster) -> Self {
+        let Review { folder, clusters, clock, .. } = review;
+        let templates = spike_templates(folder);
+        let some = || spread(cluster.spikes.iter().copied(), PLOTTED);
+        let amplitudes: Vec<_> = some().filter_map(|spike| clusters.peak(folder, spike)).map(short).collect();
+
+        let shown = if cluster.is_unchanged() { &[] } else { &cluster.parts[..cluster.parts.len().min(PARTS)] };
+        let parts = shown.iter().map(|part| {
+            let own = cluster.spikes.iter().filter(|&&spike| templates[spike] == part.template);
+            let amplitude = finite_median(own.filter_map(|&spike| clusters.peak(folder, spike))).map(short);
+            Part { unit: part.template, spikes: part.spikes, is_whole: part.is_whole, amplitude }
+        });
+        let part_of = |spike: usize| shown.iter().position(|part| part.template == templates[spike]).unwrap_or(PARTS);
 
         let of_spikes = folder.spike_positions.as_ref().and_then(|all| {
             let [x, y] = [0, 1].map(|axis| finite_median(some().map(|spike| all[spike][axis])));
             Some([x?, y?])
         });
+        let waveform = cluster.waveform.as_ref();
         let of_channel =
-            || Some(folder.channel_positions.as_ref()?[waveform.as_ref()?.channels[0]].map(|um| um as f32));
+            || Some(folder.channel_positions.as_ref()?[waveform?.channels[0] as usize].map(|um| um as f32));
         Self {
-            id,
-            label: folder.labels.get(&id),
-            spikes: spikes.len(),
+            id: cluster.id,
+            label: review.stored_label(cluster).cloned(),
+            spikes: cluster.spikes.len(),
             position: of_spikes.or_else(of_channel),
-            amplitude: finite_median(amplitudes.iter().copied()).or(peak),
-            scale,
-            values: folder.columns.values().map(|column| column.get(&id).copied()).collect(),
-            autocorrelogram: autocorrelogram(&times, folder.sorting.sample_rate()),
-            ticks: spread(times.iter(), PLOTTED).map(|&time| clock.tick(time)).collect(),
+            amplitude: finite_median(amplitudes.iter().copied()).or(waveform.map(|waveform| waveform.peak)),
+            waveform: waveform.map(|waveform| waveform.drawn()),
+            autocorrelogram: autocorrelogram(&cluster.times, folder.sorting.sample_rate()),
+            ticks: spread(cluster.times.iter(), PLOTTED).map(|&time| clock.tick(time)).collect(),
             amplitudes,
-            waveform,
+            parts: parts.collect(),
+            spike_parts: some().filter(|_| shown.len() > 1).map(part_of).collect(),
         }
     }
-}
-
-fn commonest(mut values: Vec<u32>) -> u32 {
-    values.sort_unstable();
-    values.chunk_by(|a, b| a == b).max_by_key(|run| run.len()).map_or(0, |run| run[0])
 }
 
 fn finite_median(values: impl Iterator<Item = f32>) -> Option<f32> {

@@ -1,34 +1,46 @@
 //! A template, unwhitened, on the channels around its largest.
 
 use serde::Serialize;
+use spikecube_analysis::merge::compare_waveforms;
+use spikecube_base::dot;
 use spikecube_io::phy::Folder;
 
-/// The most channels that are drawn, and the most samples of each.
+use crate::thin::Packed;
+
+/// The most channels that are kept, and the most samples of each that are drawn.
 const CHANNELS: usize = 12;
-const SAMPLES: usize = 160;
+const SAMPLES: usize = 120;
 
-/// The value in [`Waveform::rows`] of the peak.
-const FULL_SCALE: f32 = 500.0;
+/// Templates of one neuron may be centred this far apart in time.
+const MOST_LAG_MS: f64 = 0.2;
 
-#[derive(Serialize)]
 pub(crate) struct Waveform {
     /// The main channel first.
-    pub channels: Vec<usize>,
-    /// One for each channel, scaled to the peak.
-    rows: Vec<Vec<i16>>,
+    pub channels: Vec<u32>,
+    /// `[channel, sample]`.
+    values: Vec<f32>,
+    /// The norm of each channel, over that of all.
+    footprint: Vec<f32>,
+    pub peak: f32,
+    /// The peak before it was unwhitened.
+    pub whitened_peak: f32,
+}
+
+/// A waveform as the page holds it.
+#[derive(Serialize)]
+pub(crate) struct Drawn {
+    channels: Vec<u32>,
+    /// One for each channel.
+    rows: Packed,
     /// The samples of the recording from one value of a row to the next.
     step: usize,
-    #[serde(skip)]
-    pub peak: f32,
 }
 
 impl Waveform {
-    /// `gains`, one for each channel, multiply it once it is unwhitened. `None` if the folder lacks this template or it
-    /// is zero.
-    pub fn new(folder: &Folder, template: usize, gains: Option<&[f64]>) -> Option<Self> {
-        let stored = folder.templates.as_ref()?;
-        let [_, samples, width] = stored.shape[..] else { return None };
-        let dense = stored.values.get(template * samples * width..)?.get(..samples * width)?;
+    /// `dense` is `[sample, channel]`, whitened as the folder's templates are. `gains`, one for each channel, multiply
+    /// it once it is unwhitened. `None` if it is zero.
+    pub fn new(folder: &Folder, dense: &[f32], gains: Option<&[f64]>) -> Option<Self> {
+        let width = *folder.templates.as_ref()?.shape.last()?;
         let inverse = folder.whitening_inverse.as_ref().filter(|matrix| matrix.shape == [width; 2]);
         let gain = |channel: usize| gains.map_or(1.0, |gains| gains[channel] as f32);
 
@@ -61,23 +73,71 @@ impl Waveform {
             sums
         };
         let frames: Vec<_> = dense.chunks_exact(width).map(unwhiten).collect();
-        let peak = largest(frames.as_flattened());
+        let values: Vec<_> = (0..channels.len()).flat_map(|slot| frames.iter().map(move |frame| frame[slot])).collect();
+        let energy = dot(&values, &values);
+        Some(Self {
+            footprint: values.chunks(frames.len()).map(|row| (dot(row, row) / energy).sqrt()).collect(),
+            peak: largest(&values),
+            whitened_peak: by_channel[channels[0]],
+            channels: channels.into_iter().map(|channel| channel as u32).collect(),
+            values,
+        })
+    }
 
+    /// `factor` must not be negative.
+    pub fn scaled(&self, factor: f32) -> Self {
+        Self {
+            channels: self.channels.clone(),
+            values: self.values.iter().map(|value| value * factor).collect(),
+            footprint: self.footprint.clone(),
+            peak: self.peak * factor,
+            whitened_peak: self.whitened_peak * factor,
+        }
+    }
+
+    /// The cosine between their channels' sizes, which is quick to find, and no less than [`Waveform::cosine`] is.
+    /// `None` unless the other's main channel is among these.
+    pub fn overlap(&self, other: &Self) -> Option<f32> {
+        let size_on = |channel: &u32| Some(self.footprint[self.channels.iter().position(|own| own == channel)?]);
+        size_on(&other.channels[0])?;
+        Some(
+            other
+                .channels
+                .iter()
+                .zip(&other.footprint)
+                .filter_map(|(channel, size)| Some(size * size_on(channel)?))
+                .sum(),
+        )
+    }
+
+    /// The cosine between two of one folder at the best lag, from 0 to 1.
+    pub fn cosine(&self, other: &Self, sample_rate: f64) -> f32 {
+        let reach = (MOST_LAG_MS * sample_rate / 1e3).round() as isize;
+        let likeness =
+            compare_waveforms((&self.channels, &self.values), (&other.channels, &other.values), -reach..=reach);
+        let norms = dot(&self.values, &self.values).sqrt() * dot(&other.values, &other.values).sqrt();
+        let cosine = likeness.map_or(0.0, |likeness| likeness.dot / norms);
+        if cosine > 0.0 { cosine.min(1.0) } else { 0.0 }
+    }
+
+    pub fn drawn(&self) -> Drawn {
+        let samples = self.values.len() / self.channels.len();
         // Writers pad templates with zeros.
-        let is_used = |frame: &[f32; CHANNELS]| largest(frame) > 0.0;
-        let used = &frames[frames.iter().position(is_used)?..=frames.iter().rposition(is_used)?];
+        let is_used = |&sample: &usize| self.values.chunks(samples).any(|row| row[sample] != 0.0);
+        let used =
+            (0..samples).find(is_used).unwrap_or(0)..(0..samples).rfind(is_used).map_or(samples, |last| last + 1);
         let step = used.len().div_ceil(SAMPLES);
-        let row =
-            |slot: usize| used.iter().step_by(step).map(|f| (f[slot] / peak * FULL_SCALE).round() as i16).collect();
-        Some(Self { rows: (0..channels.len()).map(row).collect(), channels, step, peak })
+        let kept: Vec<_> =
+            self.values.chunks(samples).flat_map(|row| row[used.clone()].iter().step_by(step)).copied().collect();
+        Drawn { channels: self.channels.clone(), rows: Packed::new(&kept, used.len().div_ceil(step)), step }
     }
 }
 
-fn largest(values: &[f32]) -> f32 {
+pub(crate) fn largest(values: &[f32]) -> f32 {
     values.iter().fold(0.0, |size, value| value.abs().max(size))
 }
 
-fn position_of_largest(values: &[f32]) -> Option<usize> {
+pub(crate) fn position_of_largest(values: &[f32]) -> Option<usize> {
     let size = largest(values);
     values.iter().position(|value| size > 0.0 && value.abs() == size)
 }

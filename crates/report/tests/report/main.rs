@@ -1,13 +1,18 @@
 //! The page, as data and in a browser.
 
-use std::{fs, path::Path, process::Command};
+mod compare;
+mod curation;
 
+use std::{fs, ops::Range, path::Path, process::Command};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 use spikecube_io::{
     npy,
     phy::{self, Export, Label, Unit},
 };
 use spikecube_model::{Probe, SampleType, SourceInfo, record::Record};
+use spikecube_report::{Review, Traces};
 use tempfile::TempDir;
 
 const HOSTILE: &str = "</script><!--<script><img src=x onerror=alert(1)> {data} &amp; '\u{2028}\\";
@@ -98,13 +103,22 @@ fn embedded(html: &str, id: &str) -> Value {
     serde_json::from_str(after.split_once("</script>").unwrap().0).unwrap()
 }
 
+/// The rows of a packed array, to the nearest whole number.
+fn unpacked(packed: &Value) -> Vec<Vec<i32>> {
+    let bytes = STANDARD.decode(packed["bytes"].as_str().unwrap()).unwrap();
+    let value = |&byte: &u8| (f64::from(byte as i8) / 127.0 * packed["full_scale"].as_f64().unwrap()).round() as i32;
+    bytes.chunks(packed["width"].as_u64().unwrap() as usize).map(|row| row.iter().map(value).collect()).collect()
+}
+
 #[test]
 fn a_unit_is_unwhitened_and_summarised() {
     let folder = three_units();
     add_run(folder.path(), HOSTILE);
     let data = embedded(&page(folder.path()), "data");
     let unit = &data["units"][0];
-    assert_eq!(unit["waveform"], json!({"channels": [1, 0], "rows": [[50, -500, 250], [17, -167, 83]], "step": 1}));
+    assert_eq!([&unit["waveform"]["channels"], &unit["waveform"]["step"]], [&json!([1, 0]), &json!(1)]);
+    // The mean amplitude is 11/6.
+    assert_eq!(unpacked(&unit["waveform"]["rows"]), [[6, -55, 28], [2, -18, 9]]);
     assert_eq!([&unit["amplitude"], &unit["amplitudes"]], [&json!(60.0), &json!([15.0, 60.0, 90.0])]);
     // Lags of 14, 16 and 30 samples each way, in bins of 15 that include their lower edge.
     assert_eq!(unit["autocorrelogram"].as_array().unwrap()[57..64], [0, 2, 1, 1, 1, 1, 0]);
@@ -120,7 +134,8 @@ fn format_2_applies_each_channels_gain_once() {
     change_run(folder.path(), "/recording/uv_per_bit", json!([4.0, 0.5]));
     let data = embedded(&page(folder.path()), "data");
     let unit = &data["units"][0];
-    assert_eq!(unit["waveform"], json!({"channels": [0, 1], "rows": [[50, -500, 250], [19, -188, 94]], "step": 1}));
+    assert_eq!(unit["waveform"]["channels"], json!([0, 1]));
+    assert_eq!(unpacked(&unit["waveform"]["rows"]), [[8, -73, 37], [3, -28, 14]]);
     assert_eq!(unit["amplitude"], 80.0);
     assert_eq!(data["drift"]["amplitudes"], json!([20.0, 80.0, 5.0, 5.0, 5.0]));
 
@@ -222,14 +237,6 @@ fn many_artefacts_are_thinned_and_a_lone_event_stays() {
 }
 
 #[test]
-fn a_merged_unit_has_its_commonest_template() {
-    let folder = three_units();
-    npy::write(folder.path().join("spike_clusters.npy"), &[6], &[9i32, 0, 0, 9, 9, 2]).unwrap();
-    let unit = &embedded(&page(folder.path()), "data")["units"][2];
-    assert_eq!([&unit["id"], &unit["spikes"], &unit["amplitude"]], [&json!(9), &json!(3), &json!(10.0)]);
-}
-
-#[test]
 fn a_bad_description_is_named_and_the_old_page_stays() {
     let folder = three_units();
     let old = page(folder.path());
@@ -247,20 +254,40 @@ fn a_bad_description_is_named_and_the_old_page_stays() {
 
 #[test]
 fn a_thousand_units_stay_under_20_mb() {
-    // Every limit is reached: 12 channels of 160 samples, 400 amplitudes a unit, 80,000 spikes in the map.
-    let (recording, spikes) = (recording(12), 400_000);
-    let units = vec![Unit::new((0..12).collect(), vec![-1.0; 12 * 160], Label::Good); 1_000];
+    // Every limit is reached: of waveforms, amplitudes, the drift map, single spikes, traces, pairs and features.
+    let (recording, spikes) = (recording(12), 300_000);
+    let units = vec![Unit::new((0..12).collect(), vec![-1.0; 12 * 120], Label::Good); 1_000];
     let (times, spike_units): (Vec<_>, Vec<_>) =
-        (0..spikes).map(|spike| (u64::from(spike) * 97, spike % 1_000)).unzip();
+        (0..spikes).map(|spike| (u64::from(spike) * 7 + 1_000, spike % 1_000)).unzip();
     let (amplitudes, positions) = (vec![1.234_567e-3; times.len()], vec![[12.345_678, 1_234.567_9]; times.len()]);
+    let rates = vec![300.0 * 30_000.0 / (times[times.len() - 1] + 1) as f64; 1_000];
     let mut export = Export::new(&recording, &times, &spike_units, &units);
     (export.amplitudes, export.spike_positions) = (Some(&amplitudes[..]), Some(&positions[..]));
-    let size = page(folder_of(&export).path()).len();
-    assert!(size < 20_000_000, "{size} bytes");
+    export.columns.push(("firing_rate", &rates));
+    let folder = tempfile::tempdir().unwrap();
+    let fill = |_, block: &mut [f32]| {
+        block.fill(1.0);
+        Ok(())
+    };
+    phy::write(folder.path(), &export, Some(phy::Features::new(2, 1, &[0; 1_000], fill))).unwrap();
+    fs::write(folder.path().join("spikecube.json"), r#"{"format_version": 2, "recording": {"end_sample": 1}}"#)
+        .unwrap();
+
+    let mut review = Review::open(folder.path()).unwrap();
+    let ones = |frames: Range<u64>| Ok(vec![1.0; 12 * (frames.end - frames.start) as usize]);
+    review.set_traces(Traces::new(3_000_000, 12, true, ones)).unwrap();
+    let html = fs::read_to_string(review.write_report().unwrap()).unwrap();
+    assert!(html.len() < 20_000_000, "{} bytes", html.len());
+    assert_eq!(html.matches(r#""singles":"#).count(), 1_000);
+    assert!(html.matches(r#""firsts":"#).count() > 2_990);
 }
 
 /// Opens the folder's page in Chromium, checks that no script fails, and gives the value of `expression` there.
 fn in_browser(folder: &Path, expression: &str) -> Value {
+    in_page(&page(folder), expression)
+}
+
+fn in_page(html: &str, expression: &str) -> Value {
     let watch = "<head><script>const errors = []; addEventListener('error', (e) => errors.push(e.message))</script>";
     let ask = format!(
         "<script>const texts = (selector) => [...document.querySelectorAll(selector)].map((e) => e.textContent);
@@ -272,7 +299,7 @@ fn in_browser(folder: &Path, expression: &str) -> Value {
     );
     let scratch = tempfile::tempdir().unwrap();
     let path = scratch.path().join("page.html");
-    fs::write(&path, page(folder).replacen("<head>", watch, 1).replacen("</body>", &ask, 1)).unwrap();
+    fs::write(&path, html.replacen("<head>", watch, 1).replacen("</body>", &ask, 1)).unwrap();
     let is_root = Command::new("id").arg("-u").output().is_ok_and(|output| output.stdout == b"0\n");
     let output = Command::new("chromium")
         .args(["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"])
@@ -291,8 +318,8 @@ fn in_browser(folder: &Path, expression: &str) -> Value {
 #[test]
 #[ignore = "needs chromium on PATH"]
 fn the_table_sorts_and_chooses_a_unit() {
-    let clicks = "[6, 6, 4].map((column) => {
-        document.querySelectorAll('#units th button')[column].click();
+    let clicks = "['snr', 'snr', 'spikes'].map((name) => {
+        document.querySelectorAll('#units th button')[texts('#units th').indexOf(name)].click();
         document.querySelector('#units tbody tr').click();
         const pixels = byId('waveform').getContext('2d').getImageData(0, 0, 400, 270).data;
         return [texts('#units td:first-child').join(''), ...texts('#unit-name'), pixels.some(Boolean)];
@@ -309,9 +336,9 @@ fn users_text_stays_text() {
     add_run(folder.path(), HOSTILE);
     fs::write(folder.path().join("cluster_group.tsv"), format!("cluster_id\tgroup\t{HOSTILE}\n0\t{HOSTILE}\t1\n"))
         .unwrap();
-    let places = "['main > :first-child li', '#units .label', '#units th:nth-child(8)', '#stages td',
+    let places = "['main > :first-child li', '#units .label', '#units th:nth-child(n + 7)', '#stages td',
         '#facts td + td', '#settings td + td', '#artefacts td + td', 'img']
-        .map((selector) => texts(selector)[0])";
+        .map((selector) => texts(selector).find((text) => text.includes('<')))";
     let expected = json!([HOSTILE, HOSTILE, HOSTILE, HOSTILE, HOSTILE, HOSTILE, HOSTILE, null]);
     assert_eq!(in_browser(folder.path(), places), expected);
 }
@@ -368,7 +395,8 @@ fn empty_and_bare_folders_have_a_page() {
     for name in ["params.py", "spike_times.npy", "spike_clusters.npy"] {
         fs::copy(full.path().join(name), bare.path().join(name)).unwrap();
     }
-    assert_eq!(in_browser(bare.path(), "texts('#units tr:first-child td')"), json!(["0", "–", "–", "–", "3", "–"]));
+    let first_row = in_browser(bare.path(), "texts('#units tr:first-child td').slice(0, 6)");
+    assert_eq!(first_row, json!(["0", "mua", "–", "–", "3", "–"]));
 }
 
 #[test]
