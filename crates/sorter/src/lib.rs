@@ -25,7 +25,7 @@ pub use learn::{LearnOptions, learn};
 pub use matcher::{FEATURE_COMPONENTS, FeatureSample, Matched, Matcher, NoiseLevels, Pushed};
 pub use motion::{MotionOptions, estimate_motion, register};
 pub use outcome::Outcome;
-pub use output::{Origin, Output, sort_to_folder};
+pub use output::{Origin, Output, add_traces, sort_to_folder};
 pub use pipeline::{Options, Sorted, apply, fit, sort};
 pub use settings::{Detector, Polarity, Reference, Settings, Splitter};
 pub use spikecube_io::events::Event;

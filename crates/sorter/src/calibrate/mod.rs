@@ -55,7 +55,7 @@ impl CalibrateOptions {
     }
 
     /// What the options and the description decide, before any sample is read.
-    fn outline(&self, info: &SourceInfo) -> Result<Preprocessing> {
+    pub(crate) fn outline(&self, info: &SourceInfo) -> Result<Preprocessing> {
         self.check()?;
         let rate = info.sample_rate;
         let highest = HIGHEST_EDGES[0] * rate;
@@ -116,7 +116,7 @@ fn widen(preprocessing: &mut Preprocessing) -> Option<Warning> {
 }
 
 /// Marks the channels of the shanks that get a median reference.
-fn choose_reference(preprocessing: &mut Preprocessing, reference: Reference) -> Result<()> {
+pub(crate) fn choose_reference(preprocessing: &mut Preprocessing, reference: Reference) -> Result<()> {
     let fewest = match reference {
         Reference::Auto => FEWEST_FOR_MEDIAN,
         Reference::Median => 2,

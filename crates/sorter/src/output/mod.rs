@@ -4,6 +4,7 @@ mod features;
 mod phy;
 mod record;
 pub(crate) mod run;
+mod traces;
 
 use std::{
     borrow::Cow,
@@ -17,6 +18,7 @@ use spikecube_io::{OutputFolder, Recording, Stimuli, Timeline, sort_model};
 use spikecube_model::{SortModel, Source, SourceInfo, SpikeTable, Warning};
 
 use self::features::FeatureFile;
+pub use self::traces::add_traces;
 use crate::{
     Curated, Event, Matched, Matcher, Observer, Options, Result, Sorted, checkpoint::Checkpoints, curate,
     error::failed, pipeline::fit_stream, stream::Stream,
@@ -150,7 +152,9 @@ pub fn sort_to_folder(
     // The report reads every spike back, into the room that the matched ones leave.
     matched.spikes = SpikeTable::default();
     stream.begin("report")?;
-    spikecube_report::write(folder.staging_dir())?;
+    let mut review = spikecube_report::Review::open(folder.staging_dir())?;
+    add_traces(&mut review, source)?;
+    review.write_report()?;
     warnings.extend(folder.commit()?.into_iter().map(Warning::File));
     Ok(Sorted::new(&stream, model, matched, curated, warnings))
 }
