@@ -85,6 +85,12 @@ pub fn count_pairs(a: &[u64], b: &[u64], gaps: RangeInclusive<i64>) -> Result<u6
     Ok(a.iter().map(near).sum())
 }
 
+/// Whether an ascending train has a spike within `gap` samples of `time`.
+pub fn has_spike_near(train: &[u64], time: u64, gap: u64) -> bool {
+    let first = train.partition_point(|&other| other.saturating_add(gap) < time);
+    train.get(first).is_some_and(|&other| other <= time.saturating_add(gap))
+}
+
 /// Which spikes to keep so that none is within `gap` samples of another: the earlier stays. Fails if times decrease.
 pub fn without_duplicates(train: &[u64], gap: u64) -> Result<Vec<bool>> {
     check_order(train)?;

@@ -380,7 +380,7 @@ mod composites {
         add_scaled(&mut sum, added, 1.0);
         let list = [template(10, 30.0), template(13, 20.0), template_of(10, &sum)];
         let preprocessing = preprocessing();
-        composite_units(&list, &preprocessing.probe, &preprocessing).unwrap()
+        composite_units(&list, &[500.0; 3], &preprocessing.probe, &preprocessing).unwrap()
     }
 
     #[test]
@@ -396,10 +396,10 @@ mod composites {
         let mut sum = spike(10, 30.0, 0.0);
         add_scaled(&mut sum, &spike(13, 13.0, 0.0), 1.0);
         let preprocessing = preprocessing();
-        for (rate_hz, expected) in [(0.05, true), (2.0, false)] {
-            let mut list = [template(10, 30.0), template(13, 20.0), template_of(10, &sum)];
-            list.iter_mut().zip([5.0, 5.0, rate_hz]).for_each(|(template, rate_hz)| template.rate_hz = rate_hz);
-            assert_eq!(composite_units(&list, &preprocessing.probe, &preprocessing).unwrap(), [false, false, expected]);
+        let list = [template(10, 30.0), template(13, 20.0), template_of(10, &sum)];
+        for (spikes, expected) in [(15.0, true), (600.0, false)] {
+            let judged = composite_units(&list, &[1_500.0, 1_500.0, spikes], &preprocessing.probe, &preprocessing);
+            assert_eq!(judged.unwrap(), [false, false, expected]);
         }
     }
 

@@ -2,6 +2,8 @@
 
 use spikecube_base::{add_scaled, dot};
 
+use crate::merge::has_spike_near;
+
 /// Fewer channels, or a smaller extent, can lie wholly within one neuron's field.
 const FEWEST_CHANNELS: usize = 8;
 const LEAST_EXTENT_UM: f64 = 100.0;
@@ -111,9 +113,6 @@ pub fn keeps_a_clock(train: &[u64], sample_rate: f64) -> bool {
 /// Whether most of a train lies at the ascending times of known artefacts, sooner than a neuron could answer them.
 pub fn lies_at(train: &[u64], artefacts: &[u64], sample_rate: f64) -> bool {
     let reach = (ANSWER_MS * sample_rate / 1e3).round() as u64;
-    let is_at = |&&time: &&u64| {
-        let next = artefacts.partition_point(|&artefact| artefact.saturating_add(reach) < time);
-        artefacts.get(next).is_some_and(|&artefact| artefact <= time.saturating_add(reach))
-    };
+    let is_at = |&&time: &&u64| has_spike_near(artefacts, time, reach);
     train.iter().filter(is_at).count() as f64 > MOST_TIMED * train.len() as f64
 }

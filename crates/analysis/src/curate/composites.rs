@@ -1,7 +1,7 @@
 //! Composite templates: the sum of two neurons' spikes, which a cluster becomes when one drives the other.
 
 use rayon::prelude::*;
-use spikecube_base::{add_scaled, dot};
+use spikecube_base::{add_scaled, dot, ensure};
 use spikecube_model::{Preprocessing, Probe, UnitTemplate};
 
 use crate::{Result, merge::compare_waveforms};
@@ -15,8 +15,8 @@ const LEAST_APART_MS: f64 = 0.15;
 const FULL_SIZE: f32 = 0.8;
 /// Chance collisions are blurred by their lags. So less will do, if the sum fires this many times more rarely than either
 /// part and their sizes add up to this. Those of a neuron between them add up to about 1.
-const RARER: f64 = 10.0;
-const LEAST_TOTAL_SIZE: f32 = 1.4;
+const RARER: f32 = 10.0;
+const LEAST_TOTAL_SIZE: f32 = 1.3;
 /// Each part has about its own size: a second part whose lag varies is blurred, and so smaller.
 const AMPLITUDES: std::ops::RangeInclusive<f32> = 0.5..=1.4;
 /// Less than this energy, in variances of the noise, is too little to be a second spike.
@@ -47,13 +47,21 @@ struct Part {
     gain: f32,
 }
 
-/// Which templates are two others, at different times. Fails on waveforms of different lengths.
-pub fn composite_units(templates: &[UnitTemplate], probe: &Probe, preprocessing: &Preprocessing) -> Result<Vec<bool>> {
+/// Which templates are the sum of two others. `spikes` has each one's count.
+///
+/// Fails unless there is a count for each, and on waveforms of different lengths.
+pub fn composite_units(
+    templates: &[UnitTemplate],
+    spikes: &[f32],
+    probe: &Probe,
+    preprocessing: &Preprocessing,
+) -> Result<Vec<bool>> {
+    ensure!(spikes.len() == templates.len(), "{} counts for {} templates", spikes.len(), templates.len());
     let samples = preprocessing.samples();
     let energies: Vec<f32> = templates.iter().map(UnitTemplate::energy).collect();
     let norms = |waveform: &[f32]| waveform.chunks(samples).map(|row| dot(row, row).sqrt()).collect::<Vec<f32>>();
     let profiles: Vec<Vec<f32>> = templates.iter().map(|template| norms(&template.mean)).collect();
-    let is_composite = |unit: usize| {
+    let is_sum = |unit: usize, by_chance: bool| {
         let channels = &templates[unit].channels;
         let best_part = |waveform: &[f32], reach: isize, taken: usize| {
             let profile = norms(waveform);
@@ -61,7 +69,9 @@ pub fn composite_units(templates: &[UnitTemplate], probe: &Probe, preprocessing:
             for (other, template) in templates.iter().enumerate().filter(|&(other, _)| other != unit && other != taken)
             {
                 let distance = probe.distance(templates[unit].main_channel(), template.main_channel());
-                if distance > preprocessing.radius_um || energies[other] >= energies[unit] {
+                let could_be =
+                    if by_chance { spikes[other] > RARER * spikes[unit] } else { energies[other] < energies[unit] };
+                if distance > preprocessing.radius_um || !could_be {
                     continue;
                 }
                 let overlap = compare_waveforms((channels, &profile), (&template.channels, &profiles[other]), 0..=0)?;
@@ -98,12 +108,10 @@ pub fn composite_units(templates: &[UnitTemplate], probe: &Probe, preprocessing:
         let amplitudes = [bb * on_a - ab * on_b, aa * on_b - ab * on_a].map(|value| value / (aa * bb - ab * ab));
         let unexplained = energies[unit] - amplitudes[0] * on_a - amplitudes[1] * on_b;
         let is_apart = first.lag.abs_diff(second.lag) >= preprocessing.samples_in(LEAST_APART_MS);
-        let is_chance =
-            [&first, &second].iter().all(|part| RARER * templates[unit].rate_hz < templates[part.template].rate_hz)
-                && amplitudes[0] + amplitudes[1] >= LEAST_TOTAL_SIZE;
+        let is_chance = by_chance && amplitudes[0] + amplitudes[1] >= LEAST_TOTAL_SIZE;
         Ok((is_apart || is_chance || amplitudes.iter().all(|&amplitude| amplitude >= FULL_SIZE))
             && amplitudes.iter().all(|amplitude| AMPLITUDES.contains(amplitude))
             && unexplained < MOST_LEFT * dot(&left, &left))
     };
-    (0..templates.len()).into_par_iter().map(is_composite).collect()
+    (0..templates.len()).into_par_iter().map(|unit| Ok(is_sum(unit, false)? || is_sum(unit, true)?)).collect()
 }

@@ -5,7 +5,7 @@ use spikecube_model::{Preprocessing, Probe, UnitTemplate};
 
 use crate::{
     Result,
-    merge::{check_order, count_pairs},
+    merge::{check_order, count_pairs, has_spike_near},
 };
 
 /// A neuron's spike can be seen this far from its largest channel, along an axon or a dendrite.
@@ -128,11 +128,9 @@ pub fn residual_units(
             }
         }
         // Each spike counts once: templates that pile up on a few artefacts make many pairs.
-        let is_led = |time: u64, train: &[u64]| {
-            let first = train.partition_point(|&other| other + (gap as u64) < time);
-            train.get(first).is_some_and(|&other| other <= time + gap as u64)
-        };
-        let led = own.iter().filter(|&&time| leaders.iter().any(|train| is_led(time, train))).count() as f64;
+        let led =
+            own.iter().filter(|&&time| leaders.iter().any(|train| has_spike_near(train, time, gap as u64))).count()
+                as f64;
         let spikes = own.len() as f64;
         let alone = spikes - led;
         // Chance leads the same share of the spikes that would be alone.

@@ -43,6 +43,8 @@ const FOOTPRINTS_UM: [f64; 3] = [12.0, 25.0, 50.0];
 /// Displacement bins are about this wide, unless that takes more than the most.
 const BIN_UM: f64 = 4.0;
 const MOST_BINS: usize = 32;
+/// A cluster with fewer spikes cannot be split, so it may be several rare neurons. The survey looks for those afresh.
+const WELL_KNOWN: f32 = 40.0;
 /// Rare neurons may add this many chunks to the sample, or as many as it has.
 const MOST_RARE_CHUNKS: usize = 400;
 /// Clusters of one unit may be centred this far apart in time.
@@ -204,7 +206,7 @@ impl<'a> Learner<'a> {
             template.rate_hz = seconds.map_or(0.0, |seconds| f64::from(spikes) / seconds);
         }
         let collided = collided_units(&list, &spikes, probe, self.preprocessing)?;
-        let composite = composite_units(&list, probe, self.preprocessing)?;
+        let composite = composite_units(&list, &spikes, probe, self.preprocessing)?;
         let mut dropped = collided.into_iter().zip(composite).map(|(collided, composite)| collided || composite);
         list.retain(|_| dropped.next() == Some(false));
         list.sort_by_key(UnitTemplate::main_channel);
@@ -253,7 +255,9 @@ pub fn learn(
             let rest: Vec<u64> =
                 (0..stream.chunks().count()).filter(|chunk| sample.binary_search(chunk).is_err()).collect();
             let most = sample.len() + MOST_RARE_CHUNKS.max(sample.len());
-            for rare in survey::survey(stream, &learner, &templates, &rest, fewest)? {
+            let known: Vec<Cluster> =
+                clusters.iter().filter(|cluster| cluster.count() >= WELL_KNOWN).cloned().collect();
+            for rare in survey::survey(stream, &learner, &learner.templates(&known, None)?, &rest, fewest)? {
                 if sample.len() < most {
                     sample.extend(rare.chunks);
                     clusters.push(rare.cluster);

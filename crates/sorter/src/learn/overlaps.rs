@@ -1,5 +1,6 @@
 //! Templates that were learnt from a handful of collisions.
 
+use spikecube_analysis::merge::has_spike_near;
 use spikecube_model::{Preprocessing, Probe, UnitTemplate};
 
 /// With more spikes than this, a template that always has company may be a neuron that another drives.
@@ -10,12 +11,7 @@ const CHANCE: f64 = 1e-3;
 /// Whether each of a few spikes lies within `gap` of one in the ascending `others`, which fire too seldom in `frames` for that
 /// to be chance.
 fn is_never_alone(own: &[u64], others: &[&[u64]], gap: u64, frames: u64) -> bool {
-    let has_company = |&time: &u64| {
-        others.iter().any(|train| {
-            let next = train.partition_point(|&other| other + gap < time);
-            train.get(next).is_some_and(|&other| other <= time + gap)
-        })
-    };
+    let has_company = |&time: &u64| others.iter().any(|train| has_spike_near(train, time, gap));
     let expected = others.iter().map(|train| train.len() as f64).sum::<f64>() * 2.0 * gap as f64 / frames as f64;
     own.len() <= MOST_SPIKES && (1.0 - (-expected).exp()).powi(own.len() as i32) < CHANCE && own.iter().all(has_company)
 }

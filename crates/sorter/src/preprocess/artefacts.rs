@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use spikecube_analysis::curate::{Footprint, REACH_UM, can_tell_by_footprint, is_wide_and_instant};
-use spikecube_base::dot;
+use spikecube_base::{dot, median};
 use spikecube_core::{Buffer, Device};
 use spikecube_model::{Preprocessing, Probe};
 use spikecube_synapse::{
@@ -26,6 +26,10 @@ const MANY_CHANNELS: usize = 24;
 const FEWEST_CHANNELS: usize = 4;
 const EVEN: f32 = 0.5;
 const BUNDLE_THRESHOLDS: f32 = 4.0;
+/// Neurons that fire together can fill a stretch of a shank, but their field is under this share of its top on the outermost
+/// of this many parts, at both ends. An artefact comes from far away, and reaches one end at least.
+const FADED: f64 = 0.35;
+const END_PARTS: usize = 8;
 /// Of more events in a chunk, the loudest this many are looked at.
 const MOST_EVENTS: usize = 512;
 
@@ -43,6 +47,16 @@ impl Region {
             along().fold(f64::NEG_INFINITY, f64::max) - along().fold(f64::INFINITY, f64::min)
         };
         Self { extent_um: span(0).hypot(span(1)), channels }
+    }
+
+    /// Whether a footprint on its channels, which are in the order of their depths, fades at both ends.
+    fn encloses(&self, footprint: &Footprint) -> bool {
+        let sizes = || footprint.sizes.iter().map(|size| size.abs());
+        let end = self.channels.len().div_ceil(END_PARTS);
+        let mut descending: Vec<f32> = sizes().collect();
+        descending.sort_by(|a, b| b.total_cmp(a));
+        let faded = median(descending.into_iter().take(end)).map(|top| FADED * top);
+        self.extent_um.is_finite() && median(sizes().take(end)) < faded && median(sizes().rev().take(end)) < faded
     }
 
     /// Whether it has room to tell an artefact from a neuron, and to take one out and leave the other.
@@ -214,7 +228,11 @@ impl ArtefactFinder {
                 2 * passing.count() > region.channels.len()
             };
             let is_artefact = match region.is_wide() {
-                true if is_wide_and_instant(&waveform, samples, region.extent_um, self.sample_rate) => true,
+                true if is_wide_and_instant(&waveform, samples, region.extent_um, self.sample_rate)
+                    && !region.encloses(&footprint) =>
+                {
+                    true
+                }
                 _ if region.channels.len() >= MANY_CHANNELS && passes(self.threshold) => {
                     footprint.evenness() >= EVEN || !is_one_source(&waveform, &footprint)
                 }
@@ -238,4 +256,23 @@ impl ArtefactFinder {
 /// Whether one course holds most of a waveform, as it does of a giant neuron's.
 fn is_one_source(waveform: &[f32], footprint: &Footprint) -> bool {
     2.0 * dot(&footprint.sizes, &footprint.sizes) > dot(waveform, waveform)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn two_neurons_fade_at_both_ends_and_an_artefact_does_not() {
+        let region = Region { channels: (0..32).collect(), extent_um: 310.0 };
+        let encloses = |size: &dyn Fn(f32) -> f32| {
+            let sizes: Vec<f32> = (0..32).map(|channel| size(10.0 * channel as f32)).collect();
+            region.encloses(&Footprint::of(&sizes, 1))
+        };
+        let field = |um: f32| 1.0 / (1.0 + (um / 35.0).powi(2));
+        assert!(encloses(&|y| field(y - 80.0) + field(y - 200.0)));
+        assert!(!encloses(&|_| 1.0));
+        assert!(!encloses(&|y| (-y / 150.0).exp()));
+        assert!(!encloses(&|y| (-(y - 155.0).abs() / 300.0).exp()));
+    }
 }
