@@ -131,7 +131,8 @@ mod labels {
     fn contamination_makes_mua_unless_it_rests_on_one_violation() {
         assert_eq!(contaminated(10, 0.4, 0.2), Label::Mua);
         assert_eq!(contaminated(10, 0.1, 0.2), Label::Good);
-        assert_eq!(contaminated(10, 0.4, 0.6), Label::Good);
+        assert_eq!(contaminated(10, 0.15, 0.1), Label::Mua);
+        assert_eq!(contaminated(10, 0.4, 0.6), Label::Mua, "its estimated accuracy is still too low");
         assert_eq!(contaminated(1, 5.0, 0.2), Label::Good);
     }
 
@@ -216,9 +217,9 @@ mod labels {
 
     #[test]
     fn the_tail_of_the_noise_misses_half_and_no_spikes_say_nothing() {
-        let (amplitudes, lost) = matched(4.0, 1.0);
+        let (amplitudes, lost) = matched(3.5, 1.0);
         assert!(lost > 0.7);
-        assert!((0.49..=0.5).contains(&missed_fraction(&amplitudes, 16.0, &Matching::default())));
+        assert!((0.49..=0.5).contains(&missed_fraction(&amplitudes, 3.5 * 3.5, &Matching::default())));
         assert!(missed_fraction(&[], 16.0, &Matching::default()).is_nan());
     }
 }

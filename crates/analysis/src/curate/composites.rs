@@ -19,6 +19,8 @@ const RARER: f32 = 10.0;
 const LEAST_TOTAL_SIZE: f32 = 1.3;
 /// Each part has about its own size: a second part whose lag varies is blurred, and so smaller.
 const AMPLITUDES: std::ops::RangeInclusive<f32> = 0.5..=1.4;
+/// Two spikes may partly cancel, so a part can have this multiple of the energy of the sum.
+const MOST_PART_ENERGY: f32 = 1.3;
 /// Less than this energy, in variances of the noise, is too little to be a second spike.
 const LEAST_SECOND_ENERGY: f32 = 50.0;
 /// The second part explains all but this share of what the first leaves.
@@ -69,8 +71,11 @@ pub fn composite_units(
             for (other, template) in templates.iter().enumerate().filter(|&(other, _)| other != unit && other != taken)
             {
                 let distance = probe.distance(templates[unit].main_channel(), template.main_channel());
-                let could_be =
-                    if by_chance { spikes[other] > RARER * spikes[unit] } else { energies[other] < energies[unit] };
+                let could_be = if by_chance {
+                    spikes[other] > RARER * spikes[unit]
+                } else {
+                    energies[other] < MOST_PART_ENERGY * energies[unit]
+                };
                 if distance > preprocessing.radius_um || !could_be {
                     continue;
                 }

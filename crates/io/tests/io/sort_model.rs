@@ -120,7 +120,7 @@ fn a_model_whose_parts_disagree_is_not_written() {
 
 #[test]
 fn a_changed_byte_in_either_file_is_refused() {
-    refused(read(reworded("\"threshold\":4.8", "\"threshold\":4.9").path()), &[DESCRIPTION, "damaged", "checksum"]);
+    refused(read(reworded("\"threshold\":4.4", "\"threshold\":4.9").path()), &[DESCRIPTION, "damaged", "checksum"]);
     let folder = changed(WAVEFORMS, |bytes| {
         let lowest_of_last = bytes.len() - 4;
         bytes[lowest_of_last] ^= 1;

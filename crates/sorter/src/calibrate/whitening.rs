@@ -19,7 +19,7 @@ use super::{
 use crate::{
     Polarity, Result,
     detect::{Finder, neighbourhoods},
-    preprocess::{Meter, whitening_in_time, whitening_reach},
+    preprocess::{Meter, band_design, whitening_in_time, whitening_reach},
 };
 
 /// No direction is amplified past this share of the mean variance: the reference leaves one with almost none.
@@ -74,7 +74,10 @@ pub(super) fn learn(
     let reach = whitening_reach(preprocessing);
     let autocorrelation =
         quiet.autocorrelation(&pieces, 2 * reach, |traces: &Buffer<f32, 2>| Ok(across.apply(traces)?))?;
-    preprocessing.whitening_taps = whitening_taps(&autocorrelation, reach);
+    let band = band_design(preprocessing)?;
+    // The filter runs forwards and backwards.
+    preprocessing.whitening_taps =
+        whitening_taps(&autocorrelation, |frequency| band.gain(frequency, 1.0).powi(4), reach);
 
     let in_time = whitening_in_time(device, preprocessing)?;
     let whitened = |traces: &Buffer<f32, 2>| Ok(across.apply(&in_time.apply(traces)?)?);

@@ -26,7 +26,7 @@ const COPY: f32 = 0.01;
 
 /// A template that keeps one lag to this share of a larger one's spikes has matched a part of that neuron.
 const LEAST_LOCKED: f32 = 0.3;
-/// Calm chunks are enough to start from if they are one in this many.
+/// Calm chunks are enough to start from if they are one in this many, and hold one spike in as many.
 const CALM_ONE_IN: usize = 25;
 
 #[derive(Clone, Copy)]
@@ -277,7 +277,8 @@ pub(super) fn observe(
     // A mixed chunk shows a neuron in another shape, which would become a second template that is as good there. So the first
     // templates come from calm chunks, where there are enough; a neuron that fires only in the others is found next round.
     for ((found, mixed), calm) in found.iter_mut().zip(found_mixed).zip(calm_chunks) {
-        if calm * CALM_ONE_IN < sample.len() && mixed.spikes.len() > found.spikes.len() {
+        let are_few = calm * CALM_ONE_IN < sample.len() || found.spikes.len() * CALM_ONE_IN < mixed.spikes.len();
+        if are_few && mixed.spikes.len() > found.spikes.len() {
             *found = mixed;
         }
     }

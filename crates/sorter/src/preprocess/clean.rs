@@ -30,13 +30,13 @@ const TONE_STEP_MS: f64 = 40.0;
 /// The whitening in time reaches this far on each side. Noise in the band has little memory beyond that.
 const WHITENING_MS: f64 = 0.5;
 
-fn design(preprocessing: &Preprocessing) -> Result<Sos> {
+pub(crate) fn band_design(preprocessing: &Preprocessing) -> Result<Sos> {
     let [low, high] = preprocessing.band_hz;
     Ok(Sos::butterworth(FILTER_ORDER, Band::BandPass(low, high), preprocessing.sample_rate)?)
 }
 
 pub(crate) fn band_pass(device: &Device, preprocessing: &Preprocessing) -> Result<ZeroPhase<f32>> {
-    Ok(ZeroPhase::new(device, &design(preprocessing)?)?)
+    Ok(ZeroPhase::new(device, &band_design(preprocessing)?)?)
 }
 
 pub(crate) fn tone_filter(device: &Device, preprocessing: &Preprocessing) -> Result<ToneFilter<f32>> {
@@ -67,7 +67,7 @@ pub(crate) fn only_stuck(padding: usize) -> ArtefactOptions {
 /// Fails on a band that the rate does not allow.
 pub fn margin(preprocessing: &Preprocessing) -> Result<usize> {
     let whitening = whitening_reach(preprocessing).max(preprocessing.whitening_taps.len() / 2);
-    Ok(design(preprocessing)?.settling(SETTLED) + DELAY_RADIUS + whitening + 3 * preprocessing.samples())
+    Ok(band_design(preprocessing)?.settling(SETTLED) + DELAY_RADIUS + whitening + 3 * preprocessing.samples())
 }
 
 /// A chunk's cleaned traces.

@@ -16,7 +16,7 @@ use std::ops::Range;
 
 pub(crate) use artefacts::Region;
 pub use clean::{Cleaned, Cleaner, margin};
-pub(crate) use clean::{band_pass, only_stuck, tone_filter, whitening_in_time, whitening_reach};
+pub(crate) use clean::{band_design, band_pass, only_stuck, tone_filter, whitening_in_time, whitening_reach};
 use mixing::Mixer;
 pub(crate) use mixing::Mixing;
 pub(crate) use mover::Mover;

@@ -1,34 +1,34 @@
-//! The pursuit on the host. Offers are renewed only near a subtraction, a stretch of time to a thread.
+//! The pursuit on the host. Offers are renewed only near a subtraction, a template to a thread.
 
-use multiversion::multiversion;
 use rayon::prelude::*;
 use spikecube_base::dot;
 use spikecube_core::{Real, Result};
 
 use super::{
     BLOCK, MOST_FITS, Match, MatchOptions, Plan, RANK, TemplateSet,
+    host_scores::{Scores, Subtraction},
     templates::{COST, END_RIVAL, END_ROW, ENERGIES, FACTOR_ENERGY, FIRST_RIVAL, FIRST_ROW, MEMBER, PAD, TEMPLATE},
 };
 
-/// The blocks that one thread searches for every template in turn, so that their traces stay in its cache.
-const STRETCH: usize = 128;
-/// The positions that are summed at once, in registers.
-const LANES: usize = 64;
-
 /// One template of the set.
-struct Member<'a> {
-    channels: &'a [u32],
-    waveform: &'a [f32],
-    spatial: &'a [f32],
-    temporal: &'a [f32],
+pub(super) struct Member<'a> {
+    pub channels: &'a [u32],
+    pub waveform: &'a [f32],
+    pub spatial: &'a [f32],
+    pub temporal: &'a [f32],
     energies: &'a [f32],
     rivals: &'a [u32],
+}
+
+impl Member<'_> {
+    pub fn samples(&self) -> usize {
+        self.temporal.len() / RANK
+    }
 }
 
 /// One template in one block.
 #[derive(Clone, Copy, Default)]
 struct Slot {
-    stale: bool,
     fits: u8,
     offset: u8,
     /// What taking the offer at `offset` would gain; 0 for none.
@@ -47,83 +47,34 @@ fn best_fit(score: f32, energy: f32, options: &MatchOptions) -> (f32, f32) {
     (amplitude, amplitude * (2.0 * score - amplitude * energy) - weight * (amplitude - 1.0).powi(2))
 }
 
-/// The dot product of the template's factors with the traces, at `count` positions from `first`.
-#[multiversion(targets("x86_64+avx512f+avx512vl", "x86_64+avx2"))]
-fn correlate<F: Real>(
-    traces: &[F],
-    samples: usize,
-    member: &Member<'_>,
-    (first, count): (usize, usize),
-    mixed: &mut Vec<f32>,
-    scores: &mut Vec<f32>,
-) {
-    const WIDE: usize = 24;
-    let len = member.temporal.len() / RANK;
-    let stride = (count.next_multiple_of(LANES) + len).next_multiple_of(WIDE);
-    mixed.resize(mixed.len().max(RANK * stride), 0.0);
-    for from in (0..count + len - 1).step_by(WIDE) {
-        let mut sums = [[0.0f32; WIDE]; RANK];
-        let inside = samples.saturating_sub(first + from).min(WIDE);
-        for (&channel, weights) in member.channels.iter().zip(member.spatial.as_chunks::<RANK>().0) {
-            let trace = &traces[(channel as usize * samples + first + from).min(traces.len())..];
-            let values: [f32; WIDE] = match trace.first_chunk::<WIDE>() {
-                Some(values) if inside == WIDE => std::array::from_fn(|lane| values[lane].as_f64() as f32),
-                _ => std::array::from_fn(|lane| if lane < inside { trace[lane].as_f64() as f32 } else { 0.0 }),
-            };
-            for rank in 0..RANK {
-                for lane in 0..WIDE {
-                    sums[rank][lane] += weights[rank] * values[lane];
-                }
-            }
-        }
-        for rank in 0..RANK {
-            mixed[rank * stride + from..][..WIDE].copy_from_slice(&sums[rank]);
-        }
-    }
-    scores.clear();
-    for from in (0..count).step_by(LANES) {
-        let mut sums = [0.0f32; LANES];
-        for (rank, course) in member.temporal.chunks(len).enumerate() {
-            for (tap, values) in course.iter().zip(mixed[rank * stride + from..].array_windows::<LANES>()) {
-                for lane in 0..LANES {
-                    sums[lane] += tap * values[lane];
-                }
-            }
-        }
-        scores.extend_from_slice(&sums);
-    }
-}
-
 /// The top of the parabola through three scores, if the middle one is a peak; or else that one.
 fn peak([early, level, late]: [f32; 3]) -> f32 {
     let bend = (level - early) + (level - late);
     if level >= early.max(late) && bend > 0.0 { level + (late - early).powi(2) / (8.0 * bend) } else { level }
 }
 
-/// Renews the offer of the slot whose block starts at position `first`. `score` gives that of a position.
-fn renew(
-    slot: &mut Slot,
-    score: impl Fn(usize) -> f32,
-    first: usize,
-    member: &Member<'_>,
-    options: &MatchOptions,
-    plan: Plan,
-) {
+/// Renews the offer of the slot whose block starts at position `first`.
+fn renew(slot: &mut Slot, scores: &[f32], first: usize, member: &Member<'_>, options: &MatchOptions, plan: Plan) {
     let energy = member.energies[FACTOR_ENERGY];
-    let gain = if slot.fits == 0 {
+    let allowed = first.max(1)..plan.positions.min(first + BLOCK);
+    let mut gain = 0.0;
+    if slot.fits == 0 && !allowed.is_empty() {
         // The gain rises with the score.
-        let allowed = (first.max(1)..plan.positions.min(first + BLOCK)).map(|position| (position, score(position)));
-        allowed.reduce(|best, next| if next.1 > best.1 { next } else { best }).map_or(0.0, |(position, best)| {
-            slot.offset = (position - first) as u8;
-            best_fit(peak([score(position - 1), best, score(position + 1)]), energy, options).1 - member.energies[COST]
-        })
+        let mut best = allowed.start;
+        let mut highest = f32::NEG_INFINITY;
+        for (position, &score) in allowed.clone().zip(&scores[allowed]) {
+            if score > highest {
+                best = position;
+                highest = score;
+            }
+        }
+        slot.offset = (best - first) as u8;
+        gain = best_fit(peak([scores[best - 1], highest, scores[best + 1]]), energy, options).1 - member.energies[COST];
     } else if u32::from(slot.fits) < MOST_FITS && slot.amplitude != 0.0 {
         let weight = options.amplitude_spread.powi(-2);
-        (score(first + usize::from(slot.offset)) - weight * (slot.amplitude - 1.0)).powi(2) / (energy + weight)
-    } else {
-        0.0
-    };
-    (slot.offer, slot.stale) = (if gain > options.min_gain { gain } else { 0.0 }, false);
+        gain = (scores[first + usize::from(slot.offset)] - weight * (slot.amplitude - 1.0)).powi(2) / (energy + weight);
+    }
+    slot.offer = if gain > options.min_gain { gain } else { 0.0 };
 }
 
 /// The weights of the template a sample early, in place and a sample late that make it `shift` samples late.
@@ -131,7 +82,7 @@ fn lagrange(shift: f32) -> [f32; 3] {
     [shift * (shift - 1.0) / 2.0, 1.0 - shift * shift, shift * (shift + 1.0) / 2.0]
 }
 
-/// Fits the slot's spike, or fits it again, and subtracts the change.
+/// Fits the slot's spike, or fits it again, and subtracts the change. Gives the [weights](Subtraction::weights) of that.
 fn fit<F: Real>(
     traces: &mut [F],
     slot: &mut Slot,
@@ -139,8 +90,8 @@ fn fit<F: Real>(
     member: &Member<'_>,
     options: &MatchOptions,
     plan: Plan,
-) {
-    let span = member.temporal.len() / RANK + 2;
+) -> [f32; 3] {
+    let span = member.samples() + 2;
     let rows = || {
         let starts = member.channels.iter().map(|&channel| channel as usize * plan.samples + position - 1);
         starts.zip(member.waveform.chunks(span - 2 + 2 * PAD))
@@ -169,6 +120,7 @@ fn fit<F: Real>(
         }
     }
     *slot = Slot { fits: slot.fits + 1, amplitude, shift, gain, ..*slot };
+    change
 }
 
 fn members(set: &TemplateSet) -> Result<Vec<Member<'_>>> {
@@ -188,6 +140,28 @@ fn members(set: &TemplateSet) -> Result<Vec<Member<'_>>> {
     layout.chunks(MEMBER).take(set.len()).map(member).collect()
 }
 
+/// One member's search.
+struct Search {
+    scores: Scores,
+    /// By block.
+    slots: Vec<Slot>,
+    /// The blocks that have an offer, ascending.
+    offers: Vec<usize>,
+}
+
+impl Search {
+    /// Renews the offers of some blocks, which ascend.
+    fn renew(&mut self, blocks: &[usize], member: &Member<'_>, options: &MatchOptions, plan: Plan) {
+        for &block in blocks {
+            renew(&mut self.slots[block], &self.scores.values, block * BLOCK, member, options, plan);
+        }
+        self.offers.extend(blocks.iter().filter(|&&block| self.slots[block].offer > 0.0));
+        self.offers.retain(|&block| self.slots[block].offer > 0.0);
+        self.offers.sort();
+        self.offers.dedup();
+    }
+}
+
 pub(super) fn pursue<F: Real>(
     traces: &mut [F],
     set: &TemplateSet,
@@ -195,62 +169,56 @@ pub(super) fn pursue<F: Real>(
     plan: Plan,
 ) -> Result<Vec<Match>> {
     let members = members(set)?;
-    let stretch_slots = (members.len() * STRETCH).max(1);
-    let place = |member: usize, block: usize| block / STRETCH * stretch_slots + member * STRETCH + block % STRETCH;
     let around = |block: usize| block.saturating_sub(plan.reach)..(block + plan.reach + 1).min(plan.blocks);
-    let mut slots =
-        vec![Slot { stale: true, ..Slot::default() }; plan.blocks.div_ceil(STRETCH) * members.len() * STRETCH];
+    let every_block: Vec<usize> = (0..plan.blocks).collect();
+    let start = |member: &Member<'_>| {
+        let scores = Scores::new(traces, plan.samples, member);
+        let mut search = Search { scores, slots: vec![Slot::default(); plan.blocks], offers: Vec::new() };
+        search.renew(&every_block, member, options, plan);
+        search
+    };
+    let mut searches: Vec<Search> = members.par_iter().map(start).collect();
     for _ in 0..options.rounds {
-        let offers = slots.par_chunks_mut(stretch_slots).enumerate().flat_map_iter(|(stretch, slots)| {
-            let (mut mixed, mut scores, mut offers) = (Vec::new(), Vec::new(), Vec::new());
-            for (index, (member, slots)) in members.iter().zip(slots.chunks_mut(STRETCH)).enumerate() {
-                let mut block = stretch * STRETCH;
-                for run in slots[..STRETCH.min(plan.blocks - block)].chunk_by_mut(|a, b| a.stale == b.stale) {
-                    if run[0].stale {
-                        let scored = (block * BLOCK).saturating_sub(1)..(block + run.len()) * BLOCK + 1;
-                        correlate(traces, plan.samples, member, (scored.start, scored.len()), &mut mixed, &mut scores);
-                        for (slot, block) in run.iter_mut().zip(block..) {
-                            let score = |position: usize| scores[position - scored.start];
-                            renew(slot, score, block * BLOCK, member, options, plan);
-                        }
-                    }
-                    offers.extend(
-                        run.iter().zip(block..).filter(|(slot, _)| slot.offer > 0.0).map(|(_, block)| (index, block)),
-                    );
-                    block += run.len();
-                }
-            }
-            offers
-        });
-        let offers: Vec<(usize, usize)> = offers.collect();
         let unbeaten = |&(member, block): &(usize, usize)| {
-            let own = slots[place(member, block)].offer;
-            let mut rivals =
-                members[member].rivals.iter().flat_map(|&rival| around(block).map(move |at| (rival as usize, at)));
-            !rivals.any(|rival| {
-                let offer = slots[place(rival.0, rival.1)].offer;
-                offer > own || offer == own && rival < (member, block)
-            })
+            let own = searches[member].slots[block].offer;
+            let beats = |rival: usize, at: usize| {
+                let offer = searches[rival].slots[at].offer;
+                offer > own || offer == own && (rival, at) < (member, block)
+            };
+            !members[member].rivals.iter().any(|&rival| around(block).any(|at| beats(rival as usize, at)))
         };
-        let taken: Vec<_> = offers.into_par_iter().filter(unbeaten).collect();
+        let offers = |member: usize| searches[member].offers.iter().map(move |&block| (member, block));
+        let taken: Vec<_> = (0..members.len()).into_par_iter().flat_map_iter(offers).filter(unbeaten).collect();
         if taken.is_empty() {
             break;
         }
+        let mut subtractions = Vec::with_capacity(taken.len());
+        // For each member, the subtractions that reach it.
+        let mut reaching = vec![Vec::new(); members.len()];
         for (member, block) in taken {
-            let slot = &mut slots[place(member, block)];
-            fit(traces, slot, block * BLOCK + usize::from(slot.offset), &members[member], options, plan);
-            for &rival in members[member].rivals {
-                around(block).for_each(|at| slots[place(rival as usize, at)].stale = true);
+            let slot = &mut searches[member].slots[block];
+            let position = block * BLOCK + usize::from(slot.offset);
+            let weights = fit(traces, slot, position, &members[member], options, plan);
+            members[member].rivals.iter().for_each(|&rival| reaching[rival as usize].push(subtractions.len()));
+            subtractions.push(Subtraction { member, position, weights });
+        }
+        searches.par_iter_mut().zip(&members).zip(reaching).for_each(|((search, member), mut reaching)| {
+            reaching.sort_by_key(|&at| subtractions[at].position);
+            let mut blocks = Vec::new();
+            for subtraction in reaching.into_iter().map(|at| &subtractions[at]) {
+                search.scores.correct(member, &members, subtraction);
+                let stale = around(subtraction.position / BLOCK);
+                blocks.extend(blocks.last().map_or(stale.start, |&last| stale.start.max(last + 1))..stale.end);
             }
+            search.renew(&blocks, member, options, plan);
+        });
+    }
+    let mut matches = Vec::new();
+    for (search, template) in searches.iter().zip(0..) {
+        for (block, &Slot { offset, amplitude, shift, gain, .. }) in search.slots.iter().enumerate() {
+            let sample = (block * BLOCK + usize::from(offset) + set.window().before()) as u32;
+            matches.extend((amplitude != 0.0).then_some(Match { sample, template, amplitude, shift, gain }));
         }
     }
-    let spike = |(member, block): (usize, usize)| {
-        let Slot { offset, amplitude, shift, gain, .. } = slots[place(member, block)];
-        let sample = (block * BLOCK + usize::from(offset) + set.window().before()) as u32;
-        (amplitude != 0.0).then_some(Match { sample, template: member as u32, amplitude, shift, gain })
-    };
-    Ok((0..members.len())
-        .flat_map(|member| (0..plan.blocks).map(move |block| (member, block)))
-        .filter_map(spike)
-        .collect())
+    Ok(matches)
 }

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod host;
+mod host_scores;
 mod kernel;
 mod score_kernel;
 mod templates;
