@@ -154,7 +154,8 @@ mod labels {
         evidence.missed = 0.1;
         assert_eq!(label(&evidence, &options), Label::Good);
         let mut last = evidence.estimated_accuracy();
-        let changes: [(fn(&mut Evidence), &str); 3] = [
+        type Change = fn(&mut Evidence);
+        let changes: [(Change, &str); 3] = [
             (|evidence| evidence.rivalry.confused = 0.1, "other neurons"),
             (|evidence| evidence.rivalry.split = 0.7, "split"),
             (|evidence| evidence.absent = 0.9, "absent"),

@@ -79,6 +79,10 @@ pub enum Command {
         #[arg(value_name = "DIR")]
         folder: PathBuf,
     },
+    /// Measure and label the current clusters of any Phy folder
+    Metrics(crate::metrics::Metrics),
+    /// Match the units of two results: which agree, were split, were merged, or are in one alone
+    Compare(crate::compare::Compare),
     /// Print a script that completes commands and flags in a shell
     #[command(after_help = COMPLETIONS_EXAMPLES)]
     Completions {

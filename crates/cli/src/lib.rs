@@ -5,12 +5,14 @@
 mod args;
 mod clean;
 mod cluster;
+mod compare;
 mod console;
 mod demo;
 mod device;
 mod failure;
 mod info;
 mod input;
+mod metrics;
 mod progress;
 mod sort;
 mod validate;
@@ -35,10 +37,9 @@ fn run(command: Command) -> Result<()> {
         Command::Clean(args) => clean::run(&args),
         Command::Validate(args) => validate::run(&args),
         Command::Cluster(args) => cluster::run(&args),
-        Command::Report { folder } => {
-            say(format!("wrote {}", spikecube_report::write(folder)?.display()));
-            Ok(())
-        }
+        Command::Report { folder } => metrics::report(&folder),
+        Command::Metrics(args) => metrics::run(&args),
+        Command::Compare(args) => compare::run(&args),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Command::command(), "spikecube", &mut script);

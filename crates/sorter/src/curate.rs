@@ -194,10 +194,8 @@ fn absences(model: &SortModel, units: &[Unit]) -> Option<Warning> {
 
 /// The frames of the artefacts that were found, and of the stimuli's edges, ascending.
 fn artefact_frames(model: &SortModel, matched: &Matched) -> Vec<u64> {
-    let mut frames: Vec<u64> = matched.artefacts.iter().map(|artefact| artefact.frame).collect();
-    for stimulus in &model.preprocessing.stimuli {
-        frames.extend(stimulus.frames.iter().flat_map(|&frame| [frame, frame + stimulus.duration as u64]));
-    }
+    let mut frames = model.preprocessing.stimulus_edges();
+    frames.extend(matched.artefacts.iter().map(|artefact| artefact.frame));
     frames.sort_unstable();
     frames
 }

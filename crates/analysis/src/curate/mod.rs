@@ -24,6 +24,7 @@ pub use merges::{
 };
 use merges::{LEAST_COSINE_ACROSS_DRIFT, LEAST_COSINE_IN_BURSTS};
 use rayon::prelude::*;
+use residuals::FAINT_NORM;
 pub use residuals::{REACH_UM, Residual, commonest_lag, residual_units};
 pub use rivals::{Rivalry, Rivals};
 use spikecube_model::{SortModel, SpikeTable, UnitTemplate};
@@ -33,6 +34,9 @@ use crate::{Error, Result};
 /// A template that loses this share of its spikes under the threshold stands for the background of neurons too faint to
 /// sort. Matching it keeps those out of the units, but it is no unit itself.
 const BACKGROUND_MISSED: f64 = 0.35;
+/// A mean of few spikes fits their own noise, so they seem further from the threshold than they are. The loss is doubled at
+/// this many spikes, and raised by less with more.
+const FEW_SPIKES: f64 = 12.0;
 
 /// The unit of each of a model's templates, or `None` for one that is dropped. Units count from 0, in the order of their
 /// templates with most spikes.
@@ -59,14 +63,23 @@ pub fn assign_units(
         amplitudes[template as usize].push(amplitude);
     }
     let missed = |(own, template): (Vec<f32>, &UnitTemplate)| {
-        missed_fraction(&own, template.energy().into(), &model.matching.for_rate(template.rate_hz))
+        let seen = missed_fraction(&own, template.energy().into(), &model.matching.for_rate(template.rate_hz));
+        seen * (1.0 + (FEW_SPIKES / own.len() as f64).sqrt())
     };
     // NaN without spikes.
     let missed: Vec<f64> = amplitudes.into_par_iter().zip(templates).map(missed).collect();
     let residual = residual_units(templates, &trains, frames, &probe, preprocessing)?;
-    let mut owners: Vec<Option<usize>> = (0..templates.len())
-        .map(|template| (residual[template].is_none() && missed[template] < BACKGROUND_MISSED).then_some(template))
-        .collect();
+    let edges = preprocessing.stimulus_edges();
+    // No subtraction is exact, and what one leaves of a stimulus is a residual too.
+    let is_left_of_stimuli = |template: usize| {
+        templates[template].energy().sqrt() < FAINT_NORM
+            && lies_at(&trains[template], &edges, preprocessing.sample_rate)
+    };
+    let is_unit = |template: usize| {
+        residual[template].is_none() && missed[template] < BACKGROUND_MISSED && !is_left_of_stimuli(template)
+    };
+    let mut owners: Vec<Option<usize>> =
+        (0..templates.len()).map(|template| is_unit(template).then_some(template)).collect();
 
     let displacements = Displacements::new(model, &probe, &span);
     let mut pairs = similarities(templates, &probe, preprocessing)?;

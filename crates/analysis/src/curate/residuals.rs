@@ -21,7 +21,7 @@ const MOST_LED: f64 = 0.5;
 const LOCKED_MS: f64 = 0.07;
 /// A template is faint under this size, in standard deviations of the noise. Its spikes' times are then too uncertain to
 /// show a lock, and those that nothing leads may be noise.
-const FAINT_NORM: f32 = 10.0;
+pub(super) const FAINT_NORM: f32 = 10.0;
 /// One that is not faint, and has this share of its spikes alone, is a neuron whatever else it does.
 const LEAST_ALONE: f64 = 0.2;
 /// A neuron's spikes differ from their mean by up to this share of its size.

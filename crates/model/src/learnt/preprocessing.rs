@@ -63,6 +63,7 @@ pub struct Preprocessing {
     /// An event that passes this many units on most of 24 channels or more is an artefact.
     pub artefact_threshold: f64,
     /// The filter that whitens every channel in time: an odd number of taps, symmetric about the middle one.
+    #[serde(default = "no_whitening")]
     pub whitening_taps: Vec<f64>,
     /// A channel's neighbourhood reaches this far.
     pub radius_um: f64,
@@ -74,6 +75,10 @@ pub struct Preprocessing {
     pub after: usize,
     /// The temporal components of spikes, `[component, sample]`, orthonormal.
     pub basis: Vec<f64>,
+}
+
+fn no_whitening() -> Vec<f64> {
+    vec![1.0]
 }
 
 impl Preprocessing {
@@ -91,7 +96,7 @@ impl Preprocessing {
             unit_uv: 1.0,
             band_hz: [300.0, 0.45 * sample_rate],
             artefact_threshold: 30.0,
-            whitening_taps: vec![1.0],
+            whitening_taps: no_whitening(),
             radius_um: 150.0,
             max_channels: 32,
             before: 1,
@@ -108,6 +113,16 @@ impl Preprocessing {
     /// The nearest number of samples to a time.
     pub fn samples_in(&self, ms: f64) -> usize {
         (ms * self.sample_rate / 1e3).round() as usize
+    }
+
+    /// The frames at which a stimulus starts or ends, ascending.
+    pub fn stimulus_edges(&self) -> Vec<u64> {
+        let mut edges = Vec::new();
+        for stimulus in &self.stimuli {
+            edges.extend(stimulus.frames.iter().flat_map(|&frame| [frame, frame + stimulus.duration as u64]));
+        }
+        edges.sort_unstable();
+        edges
     }
 
     /// The probe of the sorted channels. Fails on none, or on one that the probe lacks.

@@ -6,35 +6,31 @@ use multiversion::multiversion;
 use spikecube_base::add_scaled;
 use spikecube_core::Real;
 
-use super::{RANK, host::Member, templates::PAD};
+use super::{BLOCK, RANK, host::Member, templates::PAD};
 
 /// The positions that are scored together, so that their mixed traces stay in the cache.
 const STRETCH: usize = 1024;
-/// The positions, and the samples, that are summed at once in registers.
+/// The positions that are summed at once, in registers.
 const LANES: usize = 64;
-const WIDE: usize = 32;
+/// The channels that are mixed in one sweep.
+const GROUP: usize = 4;
 
 /// Mixes the member's channels into `[RANK, sample]`, from the sample `first` on. Past the traces' end lie zeros.
 #[multiversion(targets("x86_64+avx512f+avx512vl", "x86_64+avx2"))]
 fn mix<F: Real>(traces: &[F], samples: usize, member: &Member<'_>, first: usize, mixed: &mut [f32]) {
     let stride = mixed.len() / RANK;
-    for from in (0..stride).step_by(WIDE) {
-        let mut sums = [[0.0f32; WIDE]; RANK];
-        let inside = samples.saturating_sub(first + from).min(WIDE);
-        for (&channel, weights) in member.channels.iter().zip(member.spatial.as_chunks::<RANK>().0) {
-            let trace = &traces[(channel as usize * samples + first + from).min(traces.len())..];
-            let values: [f32; WIDE] = match trace.first_chunk::<WIDE>() {
-                Some(values) if inside == WIDE => std::array::from_fn(|lane| values[lane].as_f64() as f32),
-                _ => std::array::from_fn(|lane| if lane < inside { trace[lane].as_f64() as f32 } else { 0.0 }),
-            };
-            for rank in 0..RANK {
-                for lane in 0..WIDE {
-                    sums[rank][lane] += weights[rank] * values[lane];
-                }
+    let len = stride.min(samples - first);
+    mixed.fill(0.0);
+    for (channels, weights) in member.channels.chunks(GROUP).zip(member.spatial.as_chunks::<RANK>().0.chunks(GROUP)) {
+        // A short group repeats its last channel, with no weight.
+        let [a, b, c, d] =
+            [0, 1, 2, 3].map(|at| &traces[channels[at.min(channels.len() - 1)] as usize * samples + first..][..len]);
+        let value = |value: &F| value.as_f64() as f32;
+        for (rank, sums) in mixed.chunks_mut(stride).enumerate() {
+            let [of_a, of_b, of_c, of_d] = [0, 1, 2, 3].map(|at| weights.get(at).map_or(0.0, |own| own[rank]));
+            for ((((sum, a), b), c), d) in sums.iter_mut().zip(a).zip(b).zip(c).zip(d) {
+                *sum += (of_a * value(a) + of_b * value(b)) + (of_c * value(c) + of_d * value(d));
             }
-        }
-        for rank in 0..RANK {
-            mixed[rank * stride + from..][..WIDE].copy_from_slice(&sums[rank]);
         }
     }
 }
@@ -57,7 +53,7 @@ fn slide(mixed: &[f32], courses: &[f32], count: usize, scores: &mut Vec<f32>) {
 
 /// Zeros, with room to slide over `count` positions.
 fn room(member: &Member<'_>, count: usize) -> Vec<f32> {
-    vec![0.0; RANK * (count.next_multiple_of(LANES) + member.samples()).next_multiple_of(WIDE)]
+    vec![0.0; RANK * (count.next_multiple_of(LANES) + member.samples()).next_multiple_of(BLOCK)]
 }
 
 /// The member's scores on a spike of `other` alone, at the positions from `len + 1` before that spike's to as many after.
