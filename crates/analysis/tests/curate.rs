@@ -390,7 +390,6 @@ mod composites {
         assert_eq!(judged(&spike(13, 20.0, 30.0)), [false, false, true]);
         assert_eq!(judged(&spike(13, 20.0, -12.0)), [false, false, true]);
         assert_eq!(judged(&spike(13, 13.0, 30.0)), [false, false, true], "a later part that is blurred");
-        assert_eq!(judged(&spike(13, 20.0, 0.0)), [false, false, true], "both at one instant, at their full sizes");
     }
 
     #[test]
@@ -407,7 +406,7 @@ mod composites {
 
     #[test]
     fn a_neuron_that_only_resembles_a_sum_is_not() {
-        assert_eq!(judged(&spike(13, 13.0, 0.0)), [false; 3], "both at one instant, and one under its size");
+        assert_eq!(judged(&spike(13, 20.0, 0.0)), [false; 3], "both at one instant, and as busy as they are");
         assert_eq!(judged(&spike(13, 5.0, 30.0)), [false; 3], "a second part far under its template's size");
         assert_eq!(judged(&spike(7, 20.0, 30.0)), [false; 3], "a second part that no template has");
     }

@@ -9,12 +9,12 @@ use crate::{Result, merge::compare_waveforms};
 /// The larger part is centred within this time of the sum, and has at least this cosine with it.
 const FIRST_LAG_MS: f64 = 0.3;
 const LEAST_COSINE: f32 = 0.6;
-/// A neuron between two others is much like their sum at one instant. So the parts must be this far apart,
-/// or else each have nearly its full size.
+/// A neuron between two others is much like their sum at one instant. So the parts must be this far apart, and each have this
+/// share of the sum's spikes alone.
 const LEAST_APART_MS: f64 = 0.15;
-const FULL_SIZE: f32 = 0.8;
-/// Chance collisions are blurred by their lags. So less will do, if the sum fires this many times more rarely than either
-/// part and their sizes add up to this. Those of a neuron between them add up to about 1.
+const LEAST_ALONE: f32 = 0.15;
+/// Or else the sum is of chance collisions: it fires this many times more rarely than either part, and their sizes, which
+/// their lags blur, add up to this. Those of a neuron between them add up to about 1.
 const RARER: f32 = 10.0;
 const LEAST_TOTAL_SIZE: f32 = 1.3;
 /// Each part has about its own size: a second part whose lag varies is blurred, and so smaller.
@@ -74,7 +74,7 @@ pub fn composite_units(
                 let could_be = if by_chance {
                     spikes[other] > RARER * spikes[unit]
                 } else {
-                    energies[other] < MOST_PART_ENERGY * energies[unit]
+                    spikes[other] >= LEAST_ALONE * spikes[unit] && energies[other] < MOST_PART_ENERGY * energies[unit]
                 };
                 if distance > preprocessing.radius_um || !could_be {
                     continue;
@@ -114,7 +114,7 @@ pub fn composite_units(
         let unexplained = energies[unit] - amplitudes[0] * on_a - amplitudes[1] * on_b;
         let is_apart = first.lag.abs_diff(second.lag) >= preprocessing.samples_in(LEAST_APART_MS);
         let is_chance = by_chance && amplitudes[0] + amplitudes[1] >= LEAST_TOTAL_SIZE;
-        Ok((is_apart || is_chance || amplitudes.iter().all(|&amplitude| amplitude >= FULL_SIZE))
+        Ok((is_apart || is_chance)
             && amplitudes.iter().all(|amplitude| AMPLITUDES.contains(amplitude))
             && unexplained < MOST_LEFT * dot(&left, &left))
     };
