@@ -72,7 +72,7 @@ pub fn read<T: Element>(path: impl AsRef<Path>) -> Result<Array<T>> {
     let header = NpyHeader::from_reader(&mut reader)
         .map_err(|cause| bad(path, format!("not a .npy file ({cause}): save it with numpy.save")))?;
     let unsupported =
-        || bad(path, format!("its type is {}: save integers, float32 or float64", header.dtype().descr()));
+        || bad(path, format!("its type is {}: save integers, float16, float32 or float64", header.dtype().descr()));
     let DType::Plain(stored) = header.dtype() else { return Err(unsupported()) };
     let held = size.saturating_sub(reader.stream_position().map_err(|cause| failed("read", path, cause))?);
     let needed = header.shape().iter().try_fold(stored.size_field(), |bytes, &axis| bytes.checked_mul(axis));
@@ -101,6 +101,7 @@ pub fn read<T: Element>(path: impl AsRef<Path>) -> Result<Array<T>> {
         }};
     }
     let mut values = match (stored.type_char(), stored.size_field()) {
+        (TypeChar::Float, 2) => convert!(npyz::half::f16, from_float),
         (TypeChar::Float, 4) => convert!(f32, from_float),
         (TypeChar::Float, 8) => convert!(f64, from_float),
         (TypeChar::Int, 1) => convert!(i8, from_integer),

@@ -14,6 +14,8 @@ fn any_order_and_width_gives_the_same_points() {
     let points = npy::read_points::<f32>(array(&scratch, ">f8", "True", "(3, 2)", by_column.as_flattened())).unwrap();
     assert_eq!((&points.shape[..], &points.values[..]), (&[3, 2][..], &[1.0, 2.0, 3.0, 4.0, 5.0, 6.0][..]));
     assert_eq!(npy::read_points(array(&scratch, "|u1", "False", "(3, 2)", &[1, 2, 3, 4, 5, 6])).unwrap(), points);
+    let halves = [0x3c00u16, 0x4000, 0x4200, 0x4400, 0x4500, 0x4600].map(u16::to_le_bytes);
+    assert_eq!(npy::read_points(array(&scratch, "<f2", "False", "(3, 2)", halves.as_flattened())).unwrap(), points);
 }
 
 #[test]
