@@ -1,10 +1,12 @@
 //! Devices, and arrays of either float type on them.
 
+use std::sync::{Arc, Mutex};
+
 use numpy::{PyReadonlyArray2, PyUntypedArrayMethods};
 use pyo3::{IntoPyObjectExt, prelude::*};
-use spikecube_core::{Buffer, DeviceSpec, Wide};
+use spikecube_core::{Buffer, DeviceSpec, Error, Wide};
 
-use crate::call::{Flat, Result, run};
+use crate::call::{Flat, Result, lock, run};
 
 /// The names of the devices here, in the order in which `auto` prefers them.
 #[pyfunction]
@@ -29,6 +31,25 @@ impl Device {
 
     fn release_memory(&self, py: Python<'_>) -> PyResult<()> {
         run(py, || Ok(self.0.release_memory()?))
+    }
+}
+
+/// What is prepared once for each device that it is used on.
+pub struct PerDevice<T>(Mutex<Vec<(spikecube_core::Device, Arc<T>)>>);
+
+impl<T> PerDevice<T> {
+    pub fn empty() -> Self {
+        Self(Mutex::default())
+    }
+
+    pub fn get(&self, device: &spikecube_core::Device, prepare: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
+        let mut known = lock(&self.0);
+        if let Some((_, prepared)) = known.iter().find(|(own, _)| own == device) {
+            return Ok(prepared.clone());
+        }
+        let prepared = Arc::new(prepare()?);
+        known.push((device.clone(), prepared.clone()));
+        Ok(prepared)
     }
 }
 
@@ -75,21 +96,96 @@ macro_rules! either {
 macro_rules! with_buffer {
     ($py:expr, $array:expr, $buffer:ident => $body:expr) => {{
         use $crate::array::Data;
-        $crate::call::run($py, || $crate::array::either!(Data, &$array.0, $buffer => $body))
+        $crate::call::run($py, || $crate::array::either!(Data, &*$array.data()?, $buffer => $body))
     }};
 }
 
 pub(crate) use either;
 pub(crate) use with_buffer;
 
-/// A buffer that never changes. Python keeps its shape, where that has other than two axes.
+/// A buffer whose values never change, though an operation may take it away to write its result in. Python keeps its
+/// shape, where that has other than two axes.
 #[pyclass(frozen, module = "spikecube._native")]
-pub struct Array(pub Data);
+pub struct Array {
+    data: Mutex<Option<Arc<Data>>>,
+    #[pyo3(get)]
+    shape: (usize, usize),
+    #[pyo3(get)]
+    dtype: &'static str,
+    device: spikecube_core::Device,
+}
+
+fn spent() -> Error {
+    Error::Invalid("this DeviceArray was given up with overwrite=True: use that call's result".into())
+}
 
 impl Array {
     pub fn of<F: Float, const R: usize>(buffer: Buffer<F, R>) -> Result<Self> {
         let shape = buffer.shape();
-        Ok(Self(F::wrap(buffer.reshape([shape[0], shape[1..].iter().product()])?)))
+        Ok(Self::holding(F::wrap(buffer.reshape([shape[0], shape[1..].iter().product()])?)))
+    }
+
+    fn holding(data: Data) -> Self {
+        Self {
+            shape: either!(Data, &data, buffer => buffer.shape().into()),
+            dtype: if matches!(data, Data::F32(_)) { "float32" } else { "float64" },
+            device: either!(Data, &data, buffer => buffer.device().clone()),
+            data: Mutex::new(Some(Arc::new(data))),
+        }
+    }
+
+    pub fn data(&self) -> Result<Arc<Data>> {
+        Ok(lock(&self.data).clone().ok_or_else(spent)?)
+    }
+
+    /// The array after `change`, an operation in place that alters nothing if it refuses its arguments.
+    ///
+    /// It works on a copy, unless `overwrite` gives this array up and nothing else is reading it.
+    pub fn changed<T>(&self, overwrite: bool, change: impl FnOnce(&mut Data) -> Result<T>) -> Result<(Self, T)> {
+        let mut held = lock(&self.data);
+        let source = held.as_mut().ok_or_else(spent)?;
+        if overwrite && let Some(data) = Arc::get_mut(source) {
+            let outcome = change(data)?;
+            let data = held.take().and_then(Arc::into_inner).ok_or_else(spent)?;
+            drop(held);
+            return Ok((Self::holding(data), outcome));
+        }
+        let source = source.clone();
+        drop(held);
+        let mut data = either!(Data, &*source, buffer => Float::wrap(buffer.try_clone()?));
+        let outcome = change(&mut data)?;
+        if overwrite {
+            *lock(&self.data) = None;
+        }
+        Ok((Self::holding(data), outcome))
+    }
+}
+
+/// Keeps a buffer on the host alive, and unchanged, for a NumPy array that views it.
+#[pyclass(frozen, module = "spikecube._native")]
+pub struct Lent(Arc<Data>);
+
+/// NumPy's array interface, as a dict.
+#[derive(IntoPyObject)]
+struct Interface {
+    version: u32,
+    shape: (usize,),
+    typestr: &'static str,
+    /// The address, and whether it is read-only.
+    data: (usize, bool),
+}
+
+#[pymethods]
+impl Lent {
+    #[getter]
+    fn __array_interface__(&self, py: Python<'_>) -> PyResult<Interface> {
+        let typestr = if matches!(*self.0, Data::F32(_)) { "<f4" } else { "<f8" };
+        run(py, || {
+            either!(Data, &*self.0, buffer => {
+                let address = buffer.as_host()?.as_ptr().expose_provenance();
+                Ok(Interface { version: 3, shape: (buffer.len(),), typestr, data: (address, true) })
+            })
+        })
     }
 }
 
@@ -104,21 +200,16 @@ impl Array {
     }
 
     #[getter]
-    fn shape(&self) -> (usize, usize) {
-        either!(Data, &self.0, buffer => buffer.shape().into())
-    }
-
-    #[getter]
-    fn dtype(&self) -> &'static str {
-        if matches!(self.0, Data::F32(_)) { "float32" } else { "float64" }
-    }
-
-    #[getter]
     fn device(&self) -> Device {
-        either!(Data, &self.0, buffer => Device(buffer.device().clone()))
+        Device(self.device.clone())
     }
 
     fn download(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
-        either!(Data, &self.0, buffer => run(py, || Ok(Flat(buffer.to_vec()?)))?.into_py_any(py))
+        let data = run(py, || self.data())?;
+        either!(Data, &*data, buffer => run(py, || Ok(Flat(buffer.to_vec()?)))?.into_py_any(py))
+    }
+
+    fn lend(&self, py: Python<'_>) -> PyResult<Lent> {
+        run(py, || Ok(Lent(self.data()?)))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Mutex;
 
+use numpy::{PyReadonlyArray1, PyReadonlyArray2, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use spikecube_core::Error;
 use spikecube_ops::{
@@ -12,7 +13,7 @@ use spikecube_ops::{
 };
 
 use crate::{
-    array::{Array, Data, with_buffer},
+    array::{Array, Data, either, with_buffer},
     call::{Flat, Result, choose, lock, run},
 };
 
@@ -82,7 +83,7 @@ impl Causal {
     fn new(py: Python<'_>, first: &Array, sos: Sections, steady: bool) -> PyResult<Self> {
         run(py, || {
             let (sos, start) = (Sos::from_sections(&sos)?, if steady { Start::Steady } else { Start::Rest });
-            Ok(Self(Mutex::new(match &first.0 {
+            Ok(Self(Mutex::new(match &*first.data()? {
                 Data::F32(first) => Stream::F32(filter::Causal::new(first.device(), &sos, start)?),
                 Data::F64(first) => Stream::F64(filter::Causal::new(first.device(), &sos, start)?),
             })))
@@ -90,7 +91,7 @@ impl Causal {
     }
 
     fn apply(&self, py: Python<'_>, traces: &Array) -> PyResult<Array> {
-        run(py, || match (&mut *lock(&self.0), &traces.0) {
+        run(py, || match (&mut *lock(&self.0), &*traces.data()?) {
             (Stream::F32(filter), Data::F32(traces)) => Array::of(filter.apply(traces)?),
             (Stream::F64(filter), Data::F64(traces)) => Array::of(filter.apply(traces)?),
             _ => Err(Error::Invalid("this chunk has another dtype than the first: keep to one".into()).into()),
@@ -130,13 +131,17 @@ pub fn reference(
     operator: &str,
     groups: Vec<usize>,
     masked: Vec<usize>,
+    overwrite: bool,
 ) -> PyResult<Array> {
-    with_buffer!(py, traces, traces => {
+    run(py, || {
         let is_median = choose("operator", operator, &[("median", true), ("average", false)])?;
-        let prepare = if is_median { CommonReference::median } else { CommonReference::average };
-        let mut referenced = traces.try_clone()?;
-        prepare(traces.device(), &groups, &masked)?.apply(&mut referenced)?;
-        Array::of(referenced)
+        let (referenced, ()) = traces.changed(overwrite, |data| {
+            either!(Data, data, traces => {
+                let prepare = if is_median { CommonReference::median } else { CommonReference::average };
+                Ok(prepare(traces.device(), &groups, &masked)?.apply(traces)?)
+            })
+        })?;
+        Ok(referenced)
     })
 }
 
@@ -179,18 +184,25 @@ pub fn delay(py: Python<'_>, traces: &Array, delays: Vec<f64>, radius: usize, ed
 pub fn subtract_template(
     py: Python<'_>,
     traces: &Array,
-    shape: [usize; 2],
-    template: Vec<f64>,
+    template: PyReadonlyArray2<'_, f64>,
     centre: usize,
-    events: Vec<usize>,
+    events: PyReadonlyArray1<'_, u32>,
     max_lag: usize,
     scale: bool,
+    overwrite: bool,
 ) -> PyResult<(Array, Flat<i64>, Flat<bool>)> {
-    with_buffer!(py, traces, traces => {
-        let filter = TemplateFilter::new(traces.device(), shape, &template, centre)?.with_max_lag(max_lag)?;
-        let mut rest = traces.try_clone()?;
-        let lags = filter.with_scaling(scale).apply(&mut rest, &events)?.lags()?;
+    let shape = [template.shape()[0], template.shape()[1]];
+    let template = template.as_slice()?;
+    let events: Vec<usize> = events.as_slice()?.iter().map(|&event| event as usize).collect();
+    run(py, || {
+        let (rest, fits) = traces.changed(overwrite, |data| {
+            either!(Data, data, traces => {
+                let filter = TemplateFilter::new(traces.device(), shape, template, centre)?.with_max_lag(max_lag)?;
+                Ok(filter.with_scaling(scale).apply(traces, &events)?)
+            })
+        })?;
+        let lags = fits.lags()?;
         let fitted = lags.iter().map(Option::is_some).collect();
-        Ok((Array::of(rest)?, lags.iter().map(|lag| lag.unwrap_or(0) as i64).collect(), fitted))
+        Ok((rest, lags.iter().map(|lag| lag.unwrap_or(0) as i64).collect(), fitted))
     })
 }

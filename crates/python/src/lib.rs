@@ -6,9 +6,16 @@ mod call;
 mod cluster;
 mod command;
 mod filter;
+mod matching;
+mod model;
+mod motion;
+mod phy;
 mod recording;
 mod sort;
+mod spatial;
 mod spikes;
+mod split;
+mod units;
 
 #[pyo3::pymodule]
 mod _native {
@@ -16,7 +23,7 @@ mod _native {
 
     #[pymodule_export]
     use crate::{
-        array::{Array, Device, devices},
+        array::{Array, Device, Lent, devices},
         call::reworded,
         cluster::{hdbscan, hdbscan_predict},
         command::command,
@@ -24,9 +31,21 @@ mod _native {
             Causal, decimate, delay, design, fir, gaussian, median, notch, reference, resample, subtract_template,
             teager_kaiser, zero_phase,
         },
+        matching::{Templates, match_templates, waveform_sums},
+        model::{Model, apply, fit},
+        motion::{displacement_at, estimate_motion, undo_displacement},
+        phy::{read_phy, write_phy},
         recording::{Files, Reader, other_formats},
         sort::{settings, sort, sort_run},
-        spikes::{candidates, detect, features, find_peaks, fit_basis, neighbours, noise_level, snippets},
+        spatial::{mix_channels, whitening},
+        spikes::{
+            Near, SpikeList, candidates, detect, features, find_peaks, fit_basis, localize, noise_level, snippets,
+        },
+        split::{split_groups, split_mixture},
+        units::{
+            compare_sortings, compare_waveforms, correlogram, count_pairs, isolation, quality, refractory_verdicts,
+            without_duplicates,
+        },
     };
 
     #[pymodule_init]

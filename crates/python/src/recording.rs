@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use numpy::PyReadonlyArray1;
+use numpy::{PyReadonlyArray1, PyReadwriteArray1};
 use pyo3::{exceptions::PyValueError, prelude::*};
 use spikecube_io::{Options, OtherFormat, Recording, Run, Segment, Timeline};
 use spikecube_model::{Probe, Source, SourceInfo};
@@ -57,6 +57,49 @@ impl Files {
             Ok(Self(recording))
         })
     }
+
+    /// Opens also what cannot be sorted, such as field potentials.
+    #[staticmethod]
+    fn for_reading(py: Python<'_>, paths: Vec<PathBuf>, described: Described) -> PyResult<Self> {
+        run(py, || Ok(Self(Run::open(&paths, &described.options()?)?.into_only()?)))
+    }
+
+    fn facts(&self) -> Facts {
+        let info = self.0.info();
+        Facts {
+            sample_rate: info.sample_rate,
+            frames: info.samples,
+            stored_channels: info.stored_channels,
+            dtype: info.sample_type.to_string(),
+            columns: info.channels.clone(),
+            probe: info.probe.as_ref().map(|probe| (probe.positions().to_vec(), probe.shanks().to_vec())),
+            uv_per_bit: info.uv_per_bit.clone(),
+            sample_shifts: info.sample_shifts.clone(),
+            files: self.0.data_files().to_vec(),
+            warnings: self.0.warnings().to_vec(),
+        }
+    }
+
+    /// Fills `out` with the bytes of whole frames.
+    fn read(&self, py: Python<'_>, first: u64, mut out: PyReadwriteArray1<'_, u8>) -> PyResult<()> {
+        let out = out.as_slice_mut()?;
+        run(py, || Ok(self.0.read(first, out)?))
+    }
+}
+
+/// What a recording's files say of it, as a dict.
+#[derive(IntoPyObject)]
+struct Facts {
+    sample_rate: f64,
+    frames: u64,
+    stored_channels: usize,
+    dtype: String,
+    columns: Vec<usize>,
+    probe: Option<(Vec<[f64; 2]>, Vec<u32>)>,
+    uv_per_bit: Option<Vec<f64>>,
+    sample_shifts: Option<Vec<f64>>,
+    files: Vec<PathBuf>,
+    warnings: Vec<String>,
 }
 
 /// Each format's name, and the path that its reader takes.

@@ -136,44 +136,75 @@ fn options(settings: &str, range_s: (Option<f64>, Option<f64>), memory_budget: O
     Ok(options)
 }
 
-#[pyfunction]
-pub fn sort(
-    py: Python<'_>,
-    recording: Input<'_>,
-    device: &Device,
-    folder: Option<PathBuf>,
-    overwrite: bool,
-    settings: &str,
+/// What `sort`, `fit` and `apply` all take, as a dict.
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+pub struct Job<'py> {
+    recording: Input<'py>,
+    device: Bound<'py, Device>,
+    settings: String,
     range_s: (Option<f64>, Option<f64>),
     memory_budget: Option<u64>,
     events: Events,
-    progress: Option<Py<PyAny>>,
-) -> PyResult<Outcome> {
-    let (raised, reading) = (Raised::default(), &mut None);
-    let (source, mut origin): (&dyn Source, _) = match &recording {
-        Input::Files(files) => (&files.get().0, Origin::from(&files.get().0)),
-        Input::Reader(reader) => (reading.insert(Reading(reader.get(), &raised)), reader.get().origin.clone()),
-    };
-    let observer = Watching(progress, &raised);
-    let outcome = run(py, || {
-        let mut options = options(settings, range_s, memory_budget)?;
-        options.events = origin.place(&events.read()?, source.info())?;
-        let sorted = match &folder {
-            Some(folder) => {
-                let mut output = Output::new(folder);
-                (output.overwrite, output.origin) = (overwrite, origin);
-                sort_to_folder(source, &output, &device.0, &options, &observer)
-            }
-            None => spikecube_sorter::sort(source, &device.0, &options, &observer).map(|mut sorted| {
-                sorted.warnings = [origin.warnings, sorted.warnings].concat();
-                sorted
-            }),
+}
+
+/// A [`Job`] that is under way.
+pub struct Running<'a> {
+    pub source: &'a dyn Source,
+    pub origin: Origin,
+    pub device: &'a spikecube_core::Device,
+    pub options: Options,
+    pub observer: &'a dyn Observer,
+}
+
+impl Running<'_> {
+    /// A result that went to no folder, with the warnings of the reading ahead of its own.
+    pub fn outcome(self, mut sorted: Sorted) -> Outcome {
+        sorted.warnings = [self.origin.warnings, sorted.warnings].concat();
+        Outcome::of(sorted, self.source.info())
+    }
+}
+
+impl Job<'_> {
+    /// Does `work` without the GIL. An exception of the recording's reader or of `progress` is raised as it was.
+    pub fn run<T: Send>(
+        self,
+        progress: Option<Py<PyAny>>,
+        work: impl FnOnce(Running) -> Result<T> + Send,
+    ) -> PyResult<T> {
+        let Self { recording, device, settings, range_s, memory_budget, events } = self;
+        let (raised, reading) = (Raised::default(), &mut None);
+        let (source, mut origin): (&dyn Source, _) = match &recording {
+            Input::Files(files) => (&files.get().0, Origin::from(&files.get().0)),
+            Input::Reader(reader) => (reading.insert(Reading(reader.get(), &raised)), reader.get().origin.clone()),
         };
-        // The process lives on, and other work may want the device's memory. A fault here must not lose the result.
-        let _ = device.0.release_memory();
-        Ok(Outcome::of(sorted?, source.info()))
-    });
-    lock(&raised.0).take().map_or(outcome, Err)
+        let observer = Watching(progress, &raised);
+        let (py, device) = (device.py(), &device.get().0);
+        let outcome = run(py, || {
+            let mut options = options(&settings, range_s, memory_budget)?;
+            options.events = origin.place(&events.read()?, source.info())?;
+            let outcome = work(Running { source, origin, device, options, observer: &observer });
+            // The process lives on, and other work may want the device's memory. A fault here must not lose the result.
+            let _ = device.release_memory();
+            outcome
+        });
+        lock(&raised.0).take().map_or(outcome, Err)
+    }
+}
+
+#[pyfunction]
+pub fn sort(job: Job<'_>, folder: Option<PathBuf>, overwrite: bool, progress: Option<Py<PyAny>>) -> PyResult<Outcome> {
+    job.run(progress, |job| {
+        let Some(folder) = folder else {
+            let sorted = spikecube_sorter::sort(job.source, job.device, &job.options, job.observer)?;
+            return Ok(job.outcome(sorted));
+        };
+        let mut output = Output::new(folder);
+        output.overwrite = overwrite;
+        output.origin = job.origin;
+        let sorted = sort_to_folder(job.source, &output, job.device, &job.options, job.observer)?;
+        Ok(Outcome::of(sorted, job.source.info()))
+    })
 }
 
 /// What became of one probe of a run, as a dict.

@@ -1,7 +1,10 @@
 //! Peaks, spikes, snippets and features.
 
+use std::sync::Arc;
+
+use numpy::PyReadonlyArray1;
 use pyo3::prelude::*;
-use spikecube_core::{Buffer, Count, Device, Error};
+use spikecube_core::{Buffer, Count, Device, Error, gather};
 use spikecube_model::Probe;
 use spikecube_ops::{
     peaks::{self, Conditions, Peaks, Polarity},
@@ -12,23 +15,83 @@ use spikecube_synapse::{
     detect::{DetectOptions, detect_spikes},
     extract::{ExtractOptions, extract_snippets},
     features::{Basis, BasisFit},
+    locate::{LocateOptions, Locator, locate_spikes},
 };
 
 use crate::{
-    array::{Array, Float, with_buffer},
+    array::{self, Array, Float, PerDevice, with_buffer},
     call::{Flat, Result, choose, run},
 };
 
 /// Samples, channels and values.
 type Listed = (Flat<u32>, Flat<u32>, Flat<f64>);
 
-/// The fields of Python's `Neighbourhoods`.
-#[derive(FromPyObject)]
-pub struct Near(Vec<[f64; 2]>, Vec<u32>, f64, usize);
+/// The arguments of Python's `Neighbourhoods`: positions, shanks, the radius and the most channels.
+type Geometry = (Vec<[f64; 2]>, Vec<u32>, f64, usize);
+
+#[pyclass(frozen, module = "spikecube._native")]
+pub struct Near {
+    geometry: Geometry,
+    prepared: PerDevice<Neighbourhoods>,
+}
 
 impl Near {
-    fn on(&self, device: &Device) -> Result<Neighbourhoods> {
-        Ok(Neighbourhoods::new(device, &Probe::with_shanks(self.0.clone(), self.1.clone())?, self.2, self.3)?)
+    pub fn on(&self, device: &Device) -> Result<Arc<Neighbourhoods>> {
+        let (positions, shanks, radius_um, most) = &self.geometry;
+        self.prepared.get(device, || {
+            Ok(Neighbourhoods::new(device, &Probe::with_shanks(positions.clone(), shanks.clone())?, *radius_um, *most)?)
+        })
+    }
+}
+
+#[pymethods]
+impl Near {
+    #[new]
+    fn new(geometry: Geometry) -> Self {
+        Self { geometry, prepared: PerDevice::empty() }
+    }
+
+    fn __getnewargs__(&self) -> (Geometry,) {
+        (self.geometry.clone(),)
+    }
+
+    fn rows(&self, py: Python<'_>) -> PyResult<Vec<Vec<u32>>> {
+        run(py, || {
+            let near = self.on(&Device::host())?;
+            Ok((0..near.channels()).map(|channel| near.of(channel).to_vec()).collect())
+        })
+    }
+}
+
+/// Spikes on a device, with no spare room.
+#[pyclass(frozen, module = "spikecube._native")]
+pub struct SpikeList(Spikes);
+
+#[pymethods]
+impl SpikeList {
+    #[new]
+    fn new(
+        py: Python<'_>,
+        device: &array::Device,
+        samples: PyReadonlyArray1<'_, u32>,
+        channels: PyReadonlyArray1<'_, u32>,
+    ) -> PyResult<Self> {
+        let (samples, channels) = (samples.as_slice()?, channels.as_slice()?);
+        run(py, || Ok(Self(Spikes::from_slices(&device.0, samples, channels)?)))
+    }
+
+    fn __len__(&self) -> usize {
+        self.0.count().capacity()
+    }
+
+    #[getter]
+    fn device(&self) -> array::Device {
+        array::Device(self.0.samples().device().clone())
+    }
+
+    fn download(&self, py: Python<'_>, channels: bool) -> PyResult<Flat<u32>> {
+        let column = if channels { self.0.channels() } else { self.0.samples() };
+        run(py, || Ok(Flat(column.to_vec()?)))
     }
 }
 
@@ -65,14 +128,6 @@ fn with_room<T>(
             outcome => return Ok(outcome.map(|_| list)?),
         }
     }
-}
-
-#[pyfunction]
-pub fn neighbours(py: Python<'_>, near: Near) -> PyResult<Vec<Vec<u32>>> {
-    run(py, || {
-        let near = near.on(&Device::host())?;
-        Ok((0..near.channels()).map(|channel| near.of(channel).to_vec()).collect())
-    })
 }
 
 #[pyfunction]
@@ -122,11 +177,11 @@ pub fn detect(
     py: Python<'_>,
     traces: &Array,
     heights: Vec<f64>,
-    near: Near,
+    near: &Near,
     polarity: &str,
     exclusion: usize,
     range: (usize, usize),
-) -> PyResult<Listed> {
+) -> PyResult<(SpikeList, Array)> {
     with_buffer!(py, traces, traces => {
         let (heights, near, polarity) = (upload(traces, &heights)?, near.on(traces.device())?, polarity_of(polarity)?);
         let find = |capacity| {
@@ -135,9 +190,13 @@ pub fn detect(
             detect_spikes(traces, &heights, &near, range.0..range.1, &options)
         };
         let found = with_room(traces.len(), find, |found| found.spikes.count())?;
-        let (spikes, count) = (&found.spikes, found.spikes.count());
-        let values = widened(count.take(&found.values)?);
-        Ok((Flat(count.take(spikes.samples())?), Flat(count.take(spikes.channels())?), values))
+        // Later operations give a row for each entry that a list has room for, so the spare room is cut off.
+        let len = found.spikes.count().read()?;
+        let real = Buffer::from_slice(traces.device(), [len], &Vec::from_iter(0..len as u32))?;
+        let samples = gather(found.spikes.samples(), &real)?;
+        let channels = gather(found.spikes.channels(), &real)?;
+        let spikes = Spikes::new(samples, channels, Count::exactly(traces.device(), len)?)?;
+        Ok((SpikeList(spikes), Array::of(gather(&found.values, &real)?.reshape([1, len])?)?))
     })
 }
 
@@ -146,8 +205,8 @@ pub fn detect(
 pub fn snippets(
     py: Python<'_>,
     traces: &Array,
-    spikes: (Vec<u32>, Vec<u32>),
-    near: Near,
+    spikes: &SpikeList,
+    near: &Near,
     window: (usize, usize),
     align: bool,
     radius: usize,
@@ -156,8 +215,8 @@ pub fn snippets(
     let mut options = ExtractOptions::default();
     (options.align, options.radius, options.subtract_mean) = (align, radius, subtract_mean);
     with_buffer!(py, traces, traces => {
-        let (spikes, near) = (Spikes::from_slices(traces.device(), &spikes.0, &spikes.1)?, near.on(traces.device())?);
-        let found = extract_snippets(traces, &spikes, &near, Window::new(window.0, window.1)?, &options)?;
+        let near = near.on(traces.device())?;
+        let found = extract_snippets(traces, &spikes.0, &near, Window::new(window.0, window.1)?, &options)?;
         let kept = found.kept.count.take(&found.kept.indices)?;
         Ok((Array::of(found.values)?, Flat(kept)))
     })
@@ -167,13 +226,13 @@ pub fn snippets(
 pub fn fit_basis(
     py: Python<'_>,
     traces: &Array,
-    spikes: (Vec<u32>, Vec<u32>),
+    spikes: &SpikeList,
     window: (usize, usize),
     components: usize,
 ) -> PyResult<Flat<f64>> {
     with_buffer!(py, traces, traces => {
         let mut fit = BasisFit::new(Window::new(window.0, window.1)?);
-        fit.add(traces, &Spikes::from_slices(traces.device(), &spikes.0, &spikes.1)?)?;
+        fit.add(traces, &spikes.0)?;
         Ok(Flat(fit.finish::<f64>(&Device::host(), components)?.components().to_vec()))
     })
 }
@@ -182,14 +241,35 @@ pub fn fit_basis(
 pub fn features(
     py: Python<'_>,
     traces: &Array,
-    spikes: (Vec<u32>, Vec<u32>),
-    near: Near,
+    spikes: &SpikeList,
+    near: &Near,
     window: (usize, usize),
     components: Vec<f64>,
 ) -> PyResult<Array> {
     with_buffer!(py, traces, traces => {
-        let (spikes, near) = (Spikes::from_slices(traces.device(), &spikes.0, &spikes.1)?, near.on(traces.device())?);
+        let near = near.on(traces.device())?;
         let basis = Basis::new(traces.device(), Window::new(window.0, window.1)?, &components)?;
-        Array::of(basis.transform(traces, &spikes, &near)?)
+        Array::of(basis.transform(traces, &spikes.0, &near)?)
+    })
+}
+
+/// Rows of x, y, z and amplitude.
+#[pyfunction]
+pub fn localize(
+    py: Python<'_>,
+    features: &Array,
+    shape: [usize; 3],
+    spikes: &SpikeList,
+    near: &Near,
+    method: &str,
+) -> PyResult<Flat<f32>> {
+    let methods = [("point_source", Locator::PointSource), ("centre_of_mass", Locator::CentreOfMass)];
+    with_buffer!(py, features, features => {
+        let mut options = LocateOptions::default();
+        options.locator = choose("method", method, &methods)?;
+        let near = near.on(features.device())?;
+        let rows = Buffer::from_slice(features.device(), [shape[0]], &Vec::from_iter(0..shape[0] as u32))?;
+        let features = gather(features, &rows)?.reshape(shape)?;
+        Ok(Flat(locate_spikes(&features, &spikes.0, &near, &options)?.to_vec()?))
     })
 }

@@ -1,6 +1,7 @@
 """Devices, and arrays that stay on them."""
 
 import functools
+import math
 import os
 import warnings
 from typing import Any, NoReturn, TypeVar, cast
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from . import _native
-from ._checks import Floats, real_array
+from ._checks import DLPACK_HOST, Floats, flag, real_array
 
 DEVICE_VARIABLE = "SPIKECUBE_DEVICE"
 _MANY_CHANNELS = 1024
@@ -40,6 +41,8 @@ class DeviceArray:
     """
 
     __slots__ = ("_array", "_shape")
+    # Unlike the tensor of another library, it is taken as an argument from any device.
+    _downloads_itself = True
 
     def __init__(self, array: _native.Array, shape: tuple[int, ...]) -> None:
         if not isinstance(array, _native.Array):
@@ -76,6 +79,22 @@ class DeviceArray:
             raise ValueError("a DeviceArray cannot become a NumPy array without a copy")
         return np.asarray(self.numpy(), dtype)
 
+    def __dlpack_device__(self) -> tuple[int, int]:
+        if self.device != "host":
+            raise BufferError(
+                f"this DeviceArray is on {self.device}, and DLPack serves only the host: pass its .numpy()"
+            )
+        return DLPACK_HOST, 0
+
+    def __dlpack__(self, **asked: Any) -> Any:
+        """Lends the memory of an array on the host, read-only."""
+        self.__dlpack_device__()
+        view = np.asarray(self._array.lend())[: np.prod(self._shape, dtype=np.int64)].reshape(self._shape)
+        # Before its version 1, DLPack could not mark memory as read-only.
+        if (asked.get("max_version") or (0, 0))[0] < 1 and asked.get("copy") is not False:
+            view = view.copy()
+        return view.__dlpack__(**asked)
+
     def __len__(self) -> int:
         return self._shape[0]
 
@@ -91,7 +110,7 @@ Traces = TypeVar("Traces", NDArray[Any], DeviceArray)
 
 
 def to_device(traces: ArrayLike, device: str | None = None) -> DeviceArray:
-    """Uploads ``[channel, sample]`` traces, or one channel.
+    """Uploads ``[channel, sample]`` traces, or one channel: an array, or any tensor on the host that speaks DLPack.
 
     float64 and integers of 32 bits or more become float64, and other types float32. A `DeviceArray` is moved, through
     the host, only if another device is named.
@@ -105,8 +124,13 @@ def to_device(traces: ArrayLike, device: str | None = None) -> DeviceArray:
             "if they are [sample, channel], as SpikeInterface's are, pass their .T",
             stacklevel=2,
         )
+    return uploaded(array, device)
+
+
+def uploaded(array: NDArray[Any], device: str | None) -> DeviceArray:
     dtype = np.float32 if np.can_cast(array.dtype, np.float32) else np.float64
     matrix = np.require(np.atleast_2d(array), dtype, ["C", "A", "E"])
+    matrix = matrix.reshape(len(matrix), math.prod(matrix.shape[1:]))
     return DeviceArray(_native.Array(open_device(device), matrix), array.shape)
 
 
@@ -120,6 +144,11 @@ def placed(traces: NDArray[Any] | DeviceArray, device: str | None) -> _native.Ar
                 f"the traces are on {traces.device}, not on {device}: leave device out, or move them with to_device"
             )
     return to_device(traces, device)._array
+
+
+def to_change(traces: NDArray[Any] | DeviceArray, overwrite: bool) -> bool:
+    """Whether an operation may write in the buffer of `placed`. That of a NumPy array is a copy already."""
+    return flag("overwrite", overwrite) or not isinstance(traces, DeviceArray)
 
 
 def like(traces: Traces, result: _native.Array, shape: tuple[int, ...] | None = None) -> Traces:

@@ -2,15 +2,21 @@
 
 import importlib.util
 import numbers
+from collections.abc import Sized
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 Floats = NDArray[np.floating[Any]]
 
 # Positions within an array are 32-bit.
 MOST_INDEX = 2**32 - 1
+# Differences between the samples of a recording fit a signed 64-bit integer.
+MOST_SAMPLE = 2**62
+# DLPack's kDLCPU and kDLCUDAHost.
+DLPACK_HOST = 1
+_DLPACK_PINNED = 3
 
 
 def require(module: str, user: str, extra: str | None = None) -> None:
@@ -43,11 +49,32 @@ def whole_or_none(name: str, value: object, most: int = MOST_INDEX) -> int | Non
     return None if value is None else whole(name, value, most)
 
 
+def refuse_masked(name: str, values: Any) -> None:
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        raise ValueError(f"{name} has masked values: fill them first")
+
+
+def _as_numpy(name: str, values: Any) -> NDArray[Any]:
+    if isinstance(values, np.ndarray):
+        return np.asarray(values)
+    if hasattr(values, "__dlpack_device__") and not hasattr(values, "_downloads_itself"):
+        if values.__dlpack_device__()[0] not in (DLPACK_HOST, _DLPACK_PINNED):
+            raise ValueError(f"{name} is a tensor on another device: move it to the host first, as with .cpu()")
+        if not hasattr(values, "__array__"):
+            return np.from_dlpack(values)
+    array = np.asarray(values)
+    # pandas gives its nullable types, such as Int64, as objects.
+    if array.dtype == object and hasattr(values, "isna"):
+        if np.any(values.isna()):
+            raise ValueError(f"{name} has missing values: fill them first")
+        return np.array(array.tolist()).reshape(array.shape)
+    return array
+
+
 def real_array(name: str, values: ArrayLike, *axes: int) -> NDArray[Any]:
     """The values as an array of real numbers, with one of the given numbers of axes."""
-    if np.ma.is_masked(values):
-        raise ValueError(f"{name} has masked values: fill them first")
-    array = np.asarray(values)
+    refuse_masked(name, values)
+    array = _as_numpy(name, values)
     if array.dtype.kind not in "biuf":
         raise ValueError(f"{name} has the dtype {array.dtype}: give real numbers")
     if array.ndim not in axes:
@@ -60,14 +87,36 @@ def reals(name: str, values: ArrayLike) -> list[float]:
     return listed
 
 
-def indices(name: str, values: ArrayLike, length: int = MOST_INDEX + 1) -> list[int]:
+def packed(name: str, values: ArrayLike, dtype: DTypeLike, *axes: int) -> NDArray[Any]:
+    """A `real_array` as the native module reads it. One that is so already is not copied."""
+    return np.require(real_array(name, values, *axes), dtype, ["C", "A", "E"])
+
+
+def index_array(name: str, values: ArrayLike, length: int = MOST_INDEX + 1) -> NDArray[Any]:
+    """Integers below `length`, as uint32 where that holds them all, else as uint64."""
     array = real_array(name, values, 1)
     if array.size and array.dtype.kind not in "iu":
         raise ValueError(f"{name} has the dtype {array.dtype}: give integers")
     if array.size and not 0 <= int(array.min()) <= int(array.max()) < length:
         raise ValueError(f"{name} runs from {array.min()} to {array.max()}: give values from 0 to {length - 1}")
-    listed: list[int] = array.tolist()
+    return packed(name, array, np.uint32 if length <= MOST_INDEX + 1 else np.uint64, 1)
+
+
+def indices(name: str, values: ArrayLike, length: int = MOST_INDEX + 1) -> list[int]:
+    listed: list[int] = index_array(name, values, length).tolist()
     return listed
+
+
+def train_of(name: str, samples: ArrayLike, end: int = MOST_SAMPLE) -> NDArray[np.uint64]:
+    """The samples of spikes in a whole recording."""
+    return index_array(name, samples, end).astype(np.uint64, copy=False)
+
+
+def one_each(**lists: Sized) -> None:
+    """Fails unless the lists, which describe the same spikes, have one length."""
+    if len({len(values) for values in lists.values()}) > 1:
+        lengths = " but ".join(f"{len(values)} {name}" for name, values in lists.items())
+        raise ValueError(f"{lengths}: give one of each for every spike")
 
 
 def for_each_channel(name: str, values: ArrayLike, channels: int) -> list[float]:

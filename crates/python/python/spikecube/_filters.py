@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _native
-from ._arrays import Traces, like, placed
-from ._checks import flag, for_each_channel, indices, numbered, real, real_array, reals, whole
+from ._arrays import Traces, like, placed, to_change
+from ._checks import flag, for_each_channel, index_array, indices, numbered, packed, real, real_array, reals, whole
 
 Edge = Literal["zero", "nearest", "symmetric", "even", "odd", "wrap"]
 
@@ -93,15 +93,18 @@ def common_reference(
     *,
     groups: ArrayLike | None = None,
     masked: ArrayLike = (),
+    overwrite: bool = False,
     device: str | None = None,
 ) -> Traces:
     """Subtracts each group's median or average. `groups` labels every channel; the `masked` ones do not vote.
 
-    A channel that votes alone in its group becomes zeros.
+    A channel that votes alone in its group becomes zeros. `overwrite` gives a `DeviceArray` up, to save a copy.
     """
     array = placed(traces, device)
     labels = numbered("groups", groups, array.shape[0])
-    return like(traces, _native.reference(array, operator, labels, indices("masked", masked)))
+    return like(
+        traces, _native.reference(array, operator, labels, indices("masked", masked), to_change(traces, overwrite))
+    )
 
 
 def resample(
@@ -137,22 +140,23 @@ def template_filter(
     centre: int,
     max_lag: int = 8,
     scale: bool = True,
+    overwrite: bool = False,
     device: str | None = None,
 ) -> tuple[Traces, NDArray[np.int64], NDArray[np.bool_]]:
     """Subtracts a ``[channel, sample]`` template, whose sample `centre` lies at each of the `events`, in their order.
 
     Each event takes the lag within ``max_lag`` that fits best and, with `scale`, a factor of at least 0 for each
     channel. Gives the traces, each event's lag, and whether it was fitted: one is left alone, with the lag 0, if the
-    template lies inside the traces at no lag, or meets a NaN.
+    template lies inside the traces at no lag, or meets a NaN. `overwrite` gives a `DeviceArray` up, to save a copy.
     """
-    matrix = np.atleast_2d(real_array("template", template, 1, 2))
+    matrix = np.atleast_2d(packed("template", template, np.float64, 1, 2))
     rest, lags, fitted = _native.subtract_template(
         placed(traces, device),
-        matrix.shape,
-        reals("template", matrix.ravel()),
+        matrix,
         whole("centre", centre),
-        indices("events", events),
+        index_array("events", events),
         whole("max_lag", max_lag),
         flag("scale", scale),
+        to_change(traces, overwrite),
     )
     return like(traces, rest), lags, fitted

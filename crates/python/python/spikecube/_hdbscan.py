@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from . import _native
 from ._arrays import open_device
-from ._checks import Floats, flag, real, require, whole, whole_or_none
+from ._checks import Floats, flag, real, refuse_masked, require, whole, whole_or_none
 
 require("sklearn", "spikecube.HDBSCAN")
 
@@ -95,6 +95,7 @@ class HDBSCAN(ClusterMixin, BaseEstimator):
             str(self.cluster_selection_method),
             flag("allow_single_cluster", self.allow_single_cluster),
         )
+        refuse_masked("X", X)
         # A copy, since `predict` needs the points as they were.
         points = validate_data(self, X, dtype=[np.float64, np.float32], order="C", copy=True, ensure_all_finite=False)
         labels, probabilities, persistence, cores, tree, branches = _native.hdbscan(
@@ -114,6 +115,7 @@ class HDBSCAN(ClusterMixin, BaseEstimator):
     def predict_membership(self, X: ArrayLike) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
         """As `predict`, with how firmly each point is in its cluster."""
         check_is_fitted(self, "labels_")
+        refuse_masked("X", X)
         new = validate_data(self, X, dtype=self._points.dtype, reset=False, ensure_all_finite=False)
         arrays: list[Any] = [np.require(each, None, ["C", "A"]) for each in (self._points, new, self.spanning_tree_)]
         labels, probabilities = _native.hdbscan_predict(

@@ -8,6 +8,7 @@ import os
 import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -203,6 +204,97 @@ def _sorting(outcome: _native.Outcome, opened: Opened | None, by_name: bool) -> 
     return sorting
 
 
+def describe_raw(
+    described: _native.Described,
+    sample_rate: float | None,
+    channels: int | None,
+    dtype: DTypeLike | None,
+    uv_per_bit: float | None,
+    offset: int | None,
+) -> None:
+    """Adds what a raw file does not say of itself."""
+    described["sample_rate"] = sample_rate
+    described["channels"] = whole_or_none("channels", channels)
+    described["dtype"] = None if dtype is None else _dtype_name(dtype)
+    described["uv_per_bit"] = uv_per_bit
+    described["offset"] = whole_or_none("offset", offset, _MOST_BYTES)
+
+
+@dataclass(frozen=True)
+class Job:
+    """A recording with its checked keywords."""
+
+    native: _native.Job
+    opened: Opened | None
+    by_name: bool
+
+    def sorting(self, outcome: _native.Outcome) -> BaseSorting:
+        for message in outcome["warnings"]:
+            warnings.warn(message, stacklevel=3)
+        return _sorting(outcome, self.opened, self.by_name)
+
+
+def job_of(
+    caller: str,
+    recording: BaseRecording | AnyPath | Sequence[AnyPath],
+    /,
+    *,
+    device: str | None = None,
+    start: float | None = None,
+    end: float | None = None,
+    events: AnyPath | ArrayLike | None = None,
+    bad_channels: Iterable[int | str] | None = None,
+    shank: int | None = None,
+    tetrodes: bool = False,
+    memory_budget: int | str | None = None,
+    sample_shifts: Shifts = "auto",
+    parallel_reads: bool = False,
+    probe: AnyPath | None = None,
+    stream: str | None = None,
+    sample_rate: float | None = None,
+    channels: int | None = None,
+    dtype: DTypeLike | None = None,
+    uv_per_bit: float | None = None,
+    offset: int | None = None,
+    **settings: Any,
+) -> Job:
+    require("spikeinterface", caller)
+    from spikeinterface.core import BaseRecording
+
+    from ._recording import Reading, open_recording
+
+    checked, budget = settings_json(settings), _bytes(memory_budget)
+    stimuli = plain_events(events)
+    bad, by_name = _listed(bad_channels), not isinstance(recording, BaseRecording)
+    described = _described(probe, stream, shank, tetrodes, bad if by_name else ())
+    source: _native.Files | _native.Reader
+    if by_name:
+        paths = _paths(recording)
+        if not (isinstance(sample_shifts, str) and sample_shifts == "auto"):
+            raise ValueError("sample_shifts is for a SpikeInterface recording: a path's metadata gives its own")
+        describe_raw(described, sample_rate, channels, dtype, uv_per_bit, offset)
+        source, opened = _open_paths(paths, described)
+    else:
+        if any(value is not None for value in (probe, stream, sample_rate, channels, dtype, uv_per_bit, offset)):
+            raise ValueError(
+                "probe, stream, sample_rate, channels, dtype, uv_per_bit and offset describe a path: a SpikeInterface "
+                "recording takes them from set_probe and the like"
+            )
+        opened = open_recording(recording, Reading(sample_shifts, parallel_reads, has_layout=tetrodes))
+        described["bad_channels"] = _bad_columns(opened, bad)
+        source = opened.reader.described(described, "the recording")
+
+    native: _native.Job = {
+        "recording": source,
+        "device": open_device(device),
+        "settings": checked,
+        "range_s": (start, end),
+        "memory_budget": budget,
+        "events": stimuli,
+    }
+    return Job(native, opened, by_name)
+
+
 def sort(
     recording: BaseRecording | AnyPath | Sequence[AnyPath],
     folder: AnyPath | None = None,
@@ -275,51 +367,31 @@ def sort(
         On bad input, such as a path with no file. A read or write that fails is an `OSError`, and a failing device
         a `RuntimeError`. What ``get_traces`` or `progress` raises comes through unchanged.
     """
-    require("spikeinterface", "spikecube.sort")
-    from spikeinterface.core import BaseRecording
-
-    from ._recording import Reading, open_recording
-
-    checked, budget = settings_json(settings), _bytes(memory_budget)
-    stimuli = plain_events(events)
-    bad, by_name = _listed(bad_channels), not isinstance(recording, BaseRecording)
-    described = _described(probe, stream, shank, tetrodes, bad if by_name else ())
-    source: _native.Files | _native.Reader
-    if by_name:
-        paths = _paths(recording)
-        if not (isinstance(sample_shifts, str) and sample_shifts == "auto"):
-            raise ValueError("sample_shifts is for a SpikeInterface recording: a path's metadata gives its own")
-        described["sample_rate"] = sample_rate
-        described["channels"] = whole_or_none("channels", channels)
-        described["dtype"] = None if dtype is None else _dtype_name(dtype)
-        described["uv_per_bit"] = uv_per_bit
-        described["offset"] = whole_or_none("offset", offset, _MOST_BYTES)
-        source, opened = _open_paths(paths, described)
-    else:
-        if any(value is not None for value in (probe, stream, sample_rate, channels, dtype, uv_per_bit, offset)):
-            raise ValueError(
-                "probe, stream, sample_rate, channels, dtype, uv_per_bit and offset describe a path: a SpikeInterface "
-                "recording takes them from set_probe and the like"
-            )
-        opened = open_recording(recording, Reading(sample_shifts, parallel_reads, has_layout=tetrodes))
-        described["bad_channels"] = _bad_columns(opened, bad)
-        source = opened.reader.described(described, "the recording")
-
+    job = job_of(
+        "spikecube.sort",
+        recording,
+        device=device,
+        start=start,
+        end=end,
+        events=events,
+        bad_channels=bad_channels,
+        shank=shank,
+        tetrodes=tetrodes,
+        memory_budget=memory_budget,
+        sample_shifts=sample_shifts,
+        parallel_reads=parallel_reads,
+        probe=probe,
+        stream=stream,
+        sample_rate=sample_rate,
+        channels=channels,
+        dtype=dtype,
+        uv_per_bit=uv_per_bit,
+        offset=offset,
+        **settings,
+    )
     with _observed(progress) as observer:
-        outcome = _native.sort(
-            source,
-            open_device(device),
-            folder,
-            flag("overwrite", overwrite),
-            checked,
-            (start, end),
-            budget,
-            stimuli,
-            observer,
-        )
-    for message in outcome["warnings"]:
-        warnings.warn(message, stacklevel=2)
-    return _sorting(outcome, opened, by_name)
+        outcome = _native.sort(job.native, folder, flag("overwrite", overwrite), observer)
+    return job.sorting(outcome)
 
 
 def sort_run(

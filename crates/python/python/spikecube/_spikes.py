@@ -1,15 +1,23 @@
 """Spikes on a probe: detection, snippets and features."""
 
 import math
-from typing import Any
+from typing import Any, Literal, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _native
-from ._arrays import DeviceArray, Traces, like, placed
-from ._checks import flag, indices, numbered, real, real_array, reals, whole
-from ._peaks import Peaks, Polarity, heights_of, peaks_of, span
+from ._arrays import DeviceArray, Traces, like, placed, uploaded
+from ._checks import flag, numbered, one_each, real, real_array, reals, whole
+from ._peaks import Peaks, Polarity, heights_of, span
+from ._spike_lists import DevicePeaks, columns_of, placed_channels, placed_spikes
+
+
+def probe_of(positions: ArrayLike, shanks: ArrayLike | None) -> tuple[list[list[float]], list[int]]:
+    points = real_array("positions", positions, 2).astype(np.float64)
+    if points.shape[1] != 2:
+        raise ValueError(f"positions has the shape {points.shape}: give a row (x, y) for each channel")
+    return points.tolist(), numbered("shanks", shanks, len(points))
 
 
 class Neighbourhoods:
@@ -29,36 +37,52 @@ class Neighbourhoods:
         max_channels: int = 32,
         shanks: ArrayLike | None = None,
     ) -> None:
-        points = real_array("positions", positions, 2).astype(np.float64)
-        if points.shape[1] != 2:
-            raise ValueError(f"positions has the shape {points.shape}: give a row (x, y) for each channel")
-        self._near = (
-            points.tolist(),
-            numbered("shanks", shanks, len(points)),
-            real("radius_um", radius_um),
-            whole("max_channels", max_channels),
-        )
-        rows = _native.neighbours(self._near)
+        probe = probe_of(positions, shanks)
+        self._near = _native.Near((*probe, real("radius_um", radius_um), whole("max_channels", max_channels)))
+        rows = self._near.rows()
         self._width = max(map(len, rows))
         self.channels = np.array([row + [-1] * (self._width - len(row)) for row in rows], np.int64)
         self.channels.flags.writeable = False
 
 
-def _near(near: Neighbourhoods) -> Any:
+def native_near(near: Neighbourhoods) -> _native.Near:
     if not isinstance(near, Neighbourhoods):
         raise TypeError(f"near is a {type(near).__name__}: give spikecube.Neighbourhoods(positions)")
     return near._near
 
 
-def _spikes(array: _native.Array, samples: ArrayLike, channels: ArrayLike) -> tuple[list[int], list[int]]:
-    times, mains = indices("samples", samples, array.shape[1]), indices("channels", channels, array.shape[0])
-    if len(times) != len(mains):
-        raise ValueError(f"{len(times)} samples but {len(mains)} channels: give one of each for every spike")
-    return times, mains
-
-
 def _window(before: int, after: int) -> tuple[int, int]:
     return whole("before", before), whole("after", after)
+
+
+@overload
+def detect_spikes(
+    traces: NDArray[Any] | DeviceArray,
+    heights: ArrayLike,
+    near: Neighbourhoods,
+    *,
+    polarity: Polarity = "negative",
+    exclusion: int = 15,
+    start: int = 0,
+    end: int | None = None,
+    on_device: Literal[False] = False,
+    device: str | None = None,
+) -> Peaks: ...
+
+
+@overload
+def detect_spikes(
+    traces: NDArray[Any] | DeviceArray,
+    heights: ArrayLike,
+    near: Neighbourhoods,
+    *,
+    polarity: Polarity = "negative",
+    exclusion: int = 15,
+    start: int = 0,
+    end: int | None = None,
+    on_device: Literal[True],
+    device: str | None = None,
+) -> DevicePeaks: ...
 
 
 def detect_spikes(
@@ -70,12 +94,18 @@ def detect_spikes(
     exclusion: int = 15,
     start: int = 0,
     end: int | None = None,
+    on_device: bool = False,
     device: str | None = None,
-) -> Peaks:
-    """The `peak_candidates` with no larger one within `exclusion` samples on a neighbour, by time and channel."""
-    array = placed(traces, device)
+) -> Peaks | DevicePeaks:
+    """The `peak_candidates` with no larger one within `exclusion` samples on a neighbour, by time and channel.
+
+    With `on_device` the list stays there, for the operations that take spikes.
+    """
+    array, stays = placed(traces, device), flag("on_device", on_device)
     each, apart = heights_of(array, heights), whole("exclusion", exclusion)
-    return peaks_of(array, _native.detect(array, each, _near(near), polarity, apart, span(array, start, end)))
+    spikes, values = _native.detect(array, each, native_near(near), polarity, apart, span(array, start, end))
+    found = DevicePeaks(*columns_of(spikes, array.shape), DeviceArray(values, (len(spikes),)))
+    return found if stays else Peaks(found.samples.numpy(), found.channels.numpy(), found.values.numpy())
 
 
 def extract_snippets(
@@ -98,7 +128,7 @@ def extract_snippets(
     """
     array, window = placed(traces, device), _window(before, after)
     options = (flag("align", align), whole("radius", radius), flag("subtract_mean", subtract_mean))
-    values, kept = _native.snippets(array, _spikes(array, samples, channels), _near(near), window, *options)
+    values, kept = _native.snippets(array, placed_spikes(array, samples, channels), native_near(near), window, *options)
     return like(traces, values, (len(kept), near._width, sum(window))), kept.astype(np.int64)
 
 
@@ -117,7 +147,7 @@ def fit_basis(
     A spike counts only if its window's largest absolute value is at its own sample.
     """
     array, window = placed(traces, device), _window(before, after)
-    flat = _native.fit_basis(array, _spikes(array, samples, channels), window, whole("components", components))
+    flat = _native.fit_basis(array, placed_spikes(array, samples, channels), window, whole("components", components))
     return flat.reshape(-1, sum(window))
 
 
@@ -137,6 +167,26 @@ def svd_features(
     """
     array, rows = placed(traces, device), real_array("basis", basis, 2)
     before = whole("before", before, max(rows.shape[1] - 1, 0))
-    spikes, window = _spikes(array, samples, channels), (before, rows.shape[1] - before)
-    values = _native.features(array, spikes, _near(near), window, reals("basis", rows.ravel()))
-    return like(traces, values, (len(spikes[0]), len(rows), near._width))
+    spikes, window = placed_spikes(array, samples, channels), (before, rows.shape[1] - before)
+    values = _native.features(array, spikes, native_near(near), window, reals("basis", rows.ravel()))
+    return like(traces, values, (len(spikes), len(rows), near._width))
+
+
+def localize(
+    features: NDArray[Any] | DeviceArray,
+    channels: ArrayLike,
+    near: Neighbourhoods,
+    *,
+    method: Literal["point_source", "centre_of_mass"] = "point_source",
+    device: str | None = None,
+) -> NDArray[np.float32]:
+    """Each spike's ``(x, y, z, amplitude)``, from its `svd_features` on `near` and its main channel.
+
+    ``z`` is the distance from the probe's plane in µm, or 0 for the centre of mass. The amplitude is that channel's.
+    """
+    if not isinstance(features, DeviceArray) or device is not None or features.ndim != 3:
+        features = uploaded(real_array("features", features, 3), device)
+    table = native_near(near)
+    spikes = placed_channels(features._array.device, channels, len(near.channels))
+    one_each(features=features, channels=spikes)
+    return _native.localize(features._array, features.shape, spikes, table, method).reshape(-1, 4)
