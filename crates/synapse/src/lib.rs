@@ -2,14 +2,18 @@
 
 pub mod artefacts;
 pub mod average;
+mod batch;
 pub mod channels;
 pub mod detect;
 pub mod extract;
 pub mod features;
+pub mod gmm;
 pub mod hdbscan;
+pub mod kmeans;
 pub mod knn;
 pub mod locate;
 pub mod matching;
+pub mod measures;
 pub mod motion;
 mod neighbourhoods;
 mod spikes;

@@ -1,9 +1,11 @@
-//! HDBSCAN from a host array to labels, and nearest neighbours.
+//! HDBSCAN, k-means and Gaussian mixtures from a host array to their results, and nearest neighbours.
 
-use spikecube_core::Result;
+use spikecube_core::{Device, Result};
 use spikecube_runtime_tests::{Bench, integers, noise};
 use spikecube_synapse::{
+    gmm::{self, Covariance},
     hdbscan::{Options, Points, cluster_sets},
+    kmeans,
     knn::nearest,
 };
 
@@ -19,7 +21,40 @@ fn points(seed: u64, len: usize, dimensions: usize, blobs: usize) -> Vec<f32> {
     centres.zip(noise(seed + (1 << 32), len * dimensions)).map(|(centre, offset)| centre + offset as f32).collect()
 }
 
+type Fit<'a> = &'a dyn Fn(&Device, &[Points<f32>]) -> Result<()>;
+
+/// Seeding and a fixed number of iterations. A mixture starts from the seeds, with no iteration of k-means.
+fn register_fits(bench: &mut Bench, sets: u64, len: usize, dimensions: usize, clusters: usize) {
+    const ITERATIONS: usize = 20;
+    let mut measure = |name: &str, fit: Fit| {
+        let name = format!("{name}_{sets}x{len}x{dimensions}_k{clusters}_i{ITERATIONS}");
+        bench.measure(&name, 4 * sets as usize * len * dimensions * ITERATIONS, |device| {
+            let values: Vec<_> = (0..sets).map(|seed| points(seed, len, dimensions, clusters)).collect();
+            let device = device.clone();
+            Ok(move || {
+                let sets: Result<Vec<_>> = values.iter().map(|values| Points::new(values, dimensions)).collect();
+                fit(&device, &sets?)
+            })
+        });
+    };
+    let mut options = kmeans::Options::new(clusters);
+    options.max_iterations = ITERATIONS;
+    options.tolerance = 0.0;
+    measure("kmeans", &|device, sets| kmeans::cluster_sets(device, sets, &options).map(drop));
+
+    let mut options = gmm::Options::new(clusters);
+    options.kmeans_iterations = 0;
+    options.max_iterations = ITERATIONS;
+    options.tolerance = 0.0;
+    for (name, covariance) in [("gmm_full", Covariance::Full), ("gmm_diagonal", Covariance::Diagonal)] {
+        options.covariance = covariance;
+        measure(name, &|device, sets| gmm::fit_sets(device, sets, &options).map(drop));
+    }
+}
+
 pub fn register(bench: &mut Bench) {
+    register_fits(bench, 1, 1_000_000, 16, 64);
+    register_fits(bench, 400, 5000, 8, 4);
     // Sets, points, dimensions, blobs, min_cluster_size and min_samples.
     for (sets, len, dimensions, blobs, size, samples) in [
         (1, 100_000, 10, 20, 50, 15),

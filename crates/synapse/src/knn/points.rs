@@ -94,6 +94,11 @@ impl<'a, F: Real> Points<'a, F> {
         self.dimensions
     }
 
+    /// The largest absolute coordinate.
+    pub(crate) fn magnitude(&self) -> f64 {
+        self.magnitude
+    }
+
     /// The coordinates as `S`, which is no narrower than `F`, so that they are the same numbers.
     pub(crate) fn values_as<S: Wide>(&self) -> Cow<'a, [S]> {
         match size_of::<S>() == size_of::<F>() {

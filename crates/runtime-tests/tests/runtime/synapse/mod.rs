@@ -1,9 +1,12 @@
 //! The checks of `spikecube-synapse`.
 
 mod detection;
+mod gmm;
 mod hdbscan;
+mod kmeans;
 mod knn;
 mod matching;
+mod measures;
 mod plain_matching;
 mod recording;
 mod scene;
@@ -14,9 +17,12 @@ use spikecube_runtime_tests::Suite;
 
 pub fn register(suite: &mut Suite) {
     detection::register(suite);
+    gmm::register(suite);
     hdbscan::register(suite);
+    kmeans::register(suite);
     knn::register(suite);
     matching::register(suite);
+    measures::register(suite);
     recording::register(suite);
     units::register(suite);
     waveforms::register(suite);
