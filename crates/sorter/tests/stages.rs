@@ -472,3 +472,13 @@ fn many_tetrodes_give_one_warning_about_motion() {
     assert_eq!(counts, [[16, 16]]);
     assert_eq!(sorted.warnings.iter().filter(|text| text.contains("motion correction is off")).count(), 1);
 }
+
+#[test]
+fn a_clean_unit_is_estimated_accurate_and_isolated_and_says_why_it_is_good() {
+    for unit in Recording::new(&still()).sort_rightly(|_| {}).units {
+        let metric = |name: &str| unit.metrics.iter().find(|(own, _)| *own == name).unwrap().1;
+        assert!(metric("estimated_accuracy") > 0.95, "{unit:?}");
+        assert!(metric("d_prime") > 10.0 && metric("l_ratio") < 1e-3, "{unit:?}");
+        assert!(unit.reason.starts_with("estimated accuracy"), "{}", unit.reason);
+    }
+}
