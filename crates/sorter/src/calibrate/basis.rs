@@ -27,11 +27,16 @@ pub(super) fn learn(
 ) -> Result<Vec<f64>> {
     let device = pieces.device();
     let mut fit = BasisFit::new(window(preprocessing)?);
+    // Nearer an end, a window holds the spike's mirror image, and rounding decides which of the two is its peak.
+    let frames = pieces.frames();
+    let whole = frames.start + preprocessing.before as u64..frames.end.saturating_sub(preprocessing.after as u64);
     pieces.run(
         |piece, cleaned| {
             let traces = whitened(&cleaned.traces)?;
             let mut peaks = finder.find(&traces, near, piece.own.clone())?;
-            peaks.retain(|&(sample, _)| !cleaned.is_spoilt(sample as usize));
+            peaks.retain(|&(sample, _)| {
+                !cleaned.is_spoilt(sample as usize) && whole.contains(&piece.frame(sample as usize))
+            });
             Ok((peaks, traces))
         },
         |(peaks, traces)| Ok(fit.add(&traces, &Spikes::from_pairs(device, peaks)?)?),

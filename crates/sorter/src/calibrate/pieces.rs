@@ -113,6 +113,11 @@ impl<'a> CleanedPieces<'a> {
         self.pieces.stream.device()
     }
 
+    /// Those that the pieces are drawn from.
+    pub fn frames(&self) -> Range<u64> {
+        self.pieces.stream.range()
+    }
+
     /// As [`Stream::run`].
     pub fn run<T: Send>(
         &self,
