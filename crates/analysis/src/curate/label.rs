@@ -100,7 +100,7 @@ impl Evidence {
         }
     }
 
-    /// Why it has its [`label`], in a few words.
+    /// Why it has its [`label`], in a few words. They start with a letter, or Neo would read them as a number.
     pub fn reason(&self, options: &LabelOptions) -> String {
         self.verdict(options).1
     }
@@ -117,14 +117,14 @@ impl Evidence {
         } else if self.missed >= NOISE_MISSED {
             (Label::Noise, "it cannot be told from the tail of the noise".into())
         } else if self.spikes < FEWEST_SPIKES {
-            (Label::Mua, format!("{} spikes are too few to judge", self.spikes))
+            (Label::Mua, format!("its {} spikes are too few to judge", self.spikes))
         } else if self.known_contamination() > options.max_contamination {
             (
                 Label::Mua,
                 format!("its refractory period shows {}% of other spikes", percent(self.known_contamination())),
             )
         } else if self.missed > options.max_missed {
-            (Label::Mua, format!("{}% of its spikes fall under the threshold", percent(self.missed)))
+            (Label::Mua, format!("about {}% of its spikes fall under the threshold", percent(self.missed)))
         } else if accuracy < options.min_accuracy {
             let (_, cause) = self.errors().into_iter().max_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or_default();
             (Label::Mua, format!("estimated accuracy {accuracy:.2}: {cause}"))

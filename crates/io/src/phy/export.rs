@@ -51,7 +51,8 @@ pub struct Export<'a> {
     pub whitening: Option<(&'a [f32], &'a [f32])>,
     /// Named values for each unit, written as `cluster_<name>.tsv`. A name has letters, digits and `_` alone.
     pub columns: Vec<(&'a str, &'a [f64])>,
-    /// Why each unit has its label, written as `cluster_label_reason.tsv`. Each is one line, with no tab or double quote.
+    /// Why each unit has its label, written as `cluster_label_reason.tsv`. Each is one line with no tab or double quote, and
+    /// starts with a letter: Neo reads any other value as a number.
     pub label_reasons: Option<&'a [&'a str]>,
     /// The files of the recording, in order.
     pub data_files: &'a [PathBuf],
@@ -128,10 +129,13 @@ impl<'a> Export<'a> {
         if features.is_some_and(|features| features.components < 2 || features.width == 0) {
             return refuse("features need at least 2 components and 1 channel".into());
         }
-        if let Some(reason) =
-            self.label_reasons.into_iter().flatten().find(|text| text.contains(['\t', '\n', '\r', '"']))
-        {
-            return refuse(format!("the reason {reason:?} has a tab, a line end or a double quote"));
+        let is_plain = |text: &str| {
+            text.starts_with(|first: char| first.is_ascii_alphabetic()) && !text.contains(['\t', '\n', '\r', '"'])
+        };
+        if let Some(reason) = self.label_reasons.into_iter().flatten().find(|text| !is_plain(text)) {
+            return refuse(format!(
+                "the reason {reason:?} must start with a letter, and have no tab, line end or double quote"
+            ));
         }
         let mut taken = ["group", "info", "kslabel", "cluster_id", "label_reason"].map(String::from).to_vec();
         for (name, _) in &self.columns {
