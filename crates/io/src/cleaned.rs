@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File, TryLockError},
-    io::Write,
+    io::{BufReader, Write},
     path::{Path, PathBuf},
 };
 
@@ -200,7 +200,9 @@ pub(crate) fn description_of(path: &Path) -> Option<PathBuf> {
 
 /// The stream that the description at `path` is of.
 pub(crate) fn read(path: &Path) -> Result<Stream> {
-    let json: Value = files::read_json(path)?;
+    // With every digital edge in it, it can pass the limit for other programs' metadata.
+    let text = BufReader::new(files::open(path)?.0);
+    let json: Value = serde_json::from_reader(text).map_err(|cause| bad(path, format!("{cause}: clean again")))?;
     if json["format_version"].as_u64().is_some_and(|version| version > FORMAT_VERSION.into()) {
         return Err(bad(path, "a later spikecube wrote it: update spikecube"));
     }

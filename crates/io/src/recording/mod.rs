@@ -96,6 +96,12 @@ impl Recording {
             warnings.push(format!("{late} was recorded before {early}, but is joined after it: {fix}"));
         }
         let stored = first.timeline.clone().filter(|stored| stored.check(info.samples).is_ok());
+        if stored.is_none() && streams.iter().any(|stream| stream.timeline.is_some()) {
+            let fix = "clean the run as one to keep them";
+            warnings.push(format!(
+                "joined cleaned recordings lose their times, so seconds count from 0 with no gaps: {fix}"
+            ));
+        }
         let timeline = timeline.or(stored).unwrap_or_else(|| Timeline::of_streams(&streams, &mut warnings));
         for warning in streams.iter().flat_map(|stream| &stream.warnings) {
             if !warnings.contains(warning) {

@@ -1,6 +1,9 @@
 //! Telling, by name, the formats that SpikeInterface reads and this crate does not.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::HashSet,
+    path::{Path, PathBuf},
+};
 
 use serde_json::json;
 use spikecube_model::SourceInfo;
@@ -39,10 +42,13 @@ impl OtherFormat {
         found.pop().filter(|_| found.is_empty())
     }
 
-    /// That of each of `paths`, if all have one and `options` do not describe them as plain samples.
+    /// That of each of `paths`, if all have one and `options` do not describe them as plain samples. Files that are parts
+    /// of one recording, as Neuralynx's channels are, give it once.
     pub fn of_all(paths: &[PathBuf], options: &Options) -> Option<Vec<Self>> {
-        let formats: Option<Vec<Self>> = paths.iter().map(|path| Self::of(path)).collect();
-        formats.filter(|formats| !formats.is_empty() && options.offset.is_none())
+        let mut formats: Vec<Self> = paths.iter().map(|path| Self::of(path)).collect::<Option<_>>()?;
+        let mut seen = HashSet::new();
+        formats.retain(|format| seen.insert(files::real(&format.path)));
+        (!formats.is_empty() && options.offset.is_none()).then_some(formats)
     }
 
     fn of_entry(path: &Path) -> Option<Self> {

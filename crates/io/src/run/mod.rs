@@ -189,8 +189,12 @@ fn timelines(tracks: &[Track], placements: &BTreeMap<Trigger, Placement>, warnin
             chosen.map(|(file, map)| TimedFile { stream: &file.stream, own_s: file.own_s, map }).collect();
         timed.timeline = (!files.is_empty()).then(|| Timeline::of_files(&files, synchronised.maps));
     }
-    let is_one_file = tracks.iter().flat_map(|track| &track.files).filter(|file| file.is_chosen).count() == 1;
-    let start_s = timed.iter().find_map(|timed| timed.timeline.as_ref()).map(|timeline| timeline.seconds(0));
+    // Events count from the first probe's first sample in the chosen files, whichever probe is chosen.
+    let chosen = || tracks.iter().flat_map(|track| &track.files).filter(|file| file.is_chosen);
+    let is_one_file = first.is_chosen() && chosen().count() == 1;
+    let opening = chosen().next().and_then(|own| first.files.iter().find(|file| file.trigger == own.trigger));
+    let of_chosen = || timed.iter().find_map(|timed| timed.timeline.as_ref()).map(|timeline| timeline.seconds(0));
+    let start_s = opening.map(|file| placements[&file.trigger].map().common_s(file.own_s)).or_else(of_chosen);
     for timeline in timed.iter_mut().filter_map(|timed| timed.timeline.as_mut()) {
         timeline.clock = Some(first.name.clone());
         timeline.lines.clone_from(&lines);

@@ -54,7 +54,8 @@ pub(crate) fn place(files: &[&Stream], warnings: &mut Vec<String>) -> Vec<Placem
             continue;
         };
         let wall_s = file.timing.wall_s.zip(earlier.timing.wall_s).map(|(later, earlier)| later - earlier);
-        let is_same_gate = file.timing.gate.is_some() && file.timing.gate == earlier.timing.gate;
+        let counted = placed.iter().rposition(|placed| placed.is_counted).map_or(earlier, |at| files[at]);
+        let is_same_gate = file.timing.gate.is_some() && file.timing.gate == counted.timing.gate;
         let is_restarted =
             !is_same_gate && (file.timing.gates_restart || counts_anew(before.own_s, end_s, own_s, wall_s));
         if !is_restarted {

@@ -64,6 +64,8 @@ fn the_refusal_of_another_format_names_the_way_to_it() {
         scratch.put(file, [0; 8]);
         refused(open(scratch.path().join(named)), &[format, "pip install 'spikecube[formats]'"]);
     }
+    let channels = ["lynx/CSC1.ncs", "lynx/CSC2.ncs"].map(|name| scratch.path().join(name));
+    assert_eq!(OtherFormat::of_all(&channels, &Options::default()).map(|formats| formats.len()), Some(1));
     // An export beside a run is not what a mistyped flag means.
     scratch.put("run/export.nwb", [0; 8]);
     scratch.put("run/run.imec0.ap.meta", spikeglx::META);

@@ -100,6 +100,20 @@ fn stimuli_are_found_among_the_joined_files() {
 }
 
 #[test]
+fn choosing_a_probe_does_not_move_its_events() {
+    for files in [1, 4] {
+        let scratch = Scratch::new();
+        for device in devices(RATE) {
+            device.write(scratch.path(), &day(0.3)[..files], &[]);
+        }
+        let stimuli = Stimuli::Listed(vec![Event { onset_s: 0.1, duration_s: 0.0 }]);
+        let place = |recording: &Recording| recording.timeline().events(&stimuli, RATE, &mut Vec::new()).unwrap();
+        let chosen = probes(&[scratch.path()], &options(|options| options.stream = Some("imec1".into())));
+        assert_eq!(place(&chosen[0]), place(&all_probes(&scratch)[1]), "{files} files");
+    }
+}
+
+#[test]
 fn missing_or_broken_sync_is_named_with_the_clock_that_was_used() {
     let fallback = "its own clock, set to that of imec0";
     let (recording, truth) = second_probe(3.0, |devices| devices[1].sync = |_| false);

@@ -61,13 +61,15 @@ def _neo(name: str, path: Path, stream: str | None) -> si.BaseRecording:
     from spikeinterface.extractors import extractor_classes
 
     extractor, usual = getattr(extractor_classes, _NEO[name][0]), _NEO[name][1]
+    # Without this, Neo refuses a recording with a pause. With it, each pause starts a segment.
+    gaps = {"gap_tolerance_ms": 0.1} if name in ("Blackrock", "Neuralynx") else {}
     # Each of these files is one stream, although Neo lists those of its siblings too.
     if name in ("Blackrock", "Neuroscope") and stream is None:
-        return extractor(path)
-    header = extractor.get_neo_io_reader(extractor.NeoRawIOClass, **extractor.map_to_neo_kwargs(path)).header
+        return extractor(path, **gaps)
+    header = extractor.get_neo_io_reader(extractor.NeoRawIOClass, **extractor.map_to_neo_kwargs(path, **gaps)).header
     rate_by_id = {channel["stream_id"]: float(channel["sampling_rate"]) for channel in header["signal_channels"]}
     rates = {str(each["name"]): rate_by_id.get(each["id"], 0.0) for each in header["signal_streams"]}
-    return extractor(path, stream_name=_choose(rates, stream, usual))
+    return extractor(path, stream_name=_choose(rates, stream, usual), **gaps)
 
 
 def _open(name: str, path: Path, stream: str | None) -> si.BaseRecording:

@@ -50,8 +50,11 @@ def timed_segments(recording: BaseRecording, names: Sequence[str], warnings: lis
         if known["time_vector"] is not None and frames:
             own = _unbroken(known["time_vector"], frames, rate, name, warnings)
         # Many readers start each segment at 0, which says nothing of the time between them.
-        if own[0]["start_s"] is not None and not own[0]["start_s"] >= end_s - _GAP_S:
-            own = [{"file": name, "frames": frames, "sample_rate": rate, "start_s": None}]
+        first_s = own[0]["start_s"]
+        if first_s is not None and not first_s >= end_s - _GAP_S:
+            own[0]["start_s"] = None
+            for part in own[1:]:
+                part["start_s"] = (part["start_s"] or 0.0) + end_s - first_s
         last = own[-1]
         end_s = (max(end_s, 0.0) if last["start_s"] is None else last["start_s"]) + last["frames"] / last["sample_rate"]
         timed += own
