@@ -622,6 +622,13 @@ mod artefacts {
     }
 
     #[test]
+    fn a_train_does_not_lie_at_artefacts_for_their_filling_most_of_the_time() {
+        let fast: Vec<u64> = (0..FRAMES).step_by(75).collect();
+        assert!(!lies_at(&train(1, 5.0), &fast, RATE));
+        assert!(lies_at(&fast.iter().copied().step_by(40).collect::<Vec<_>>(), &fast, RATE));
+    }
+
+    #[test]
     fn pulses_keep_a_clock_and_neurons_do_not() {
         let ticks: Vec<u64> = (1..200).map(|tick| tick * 3_000).collect();
         assert!(keeps_a_clock(&ticks, RATE));

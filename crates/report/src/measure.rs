@@ -249,6 +249,10 @@ impl Judge<'_> {
             let percent = 100.0 * unlike;
             judged.label = Label::Mua;
             judged.reason = format!("it was merged from units of unlike waveforms: {percent:.0}% of its spikes differ");
+        } else if judged.label == Label::Good && missed.is_nan() && says_nothing {
+            judged.label = Label::Mua;
+            judged.accuracy = f64::NAN;
+            judged.reason = format!("its {} spikes are too few to judge", cluster.spikes.len());
         } else if judged.label == Label::Good && unlike > 0.0 {
             // The rules' own reason would name an accuracy that leaves these spikes out.
             judged.reason = format!("estimated accuracy {:.2}", judged.accuracy);

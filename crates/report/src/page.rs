@@ -18,6 +18,7 @@ use crate::{
     noise::NoiseMap,
     pairs::{Pair, pairs},
     run,
+    tables::REASON,
     thin::short,
     unit::{self, Unit},
 };
@@ -92,8 +93,9 @@ impl<'a> Common<'a> {
 impl Judged {
     fn new(review: &Review, cluster: &Cluster, measured: Measured, columns: &[&str]) -> Self {
         // Phy hands a parent's values on to a merged or split cluster, and a script leaves them under its number.
+        let is_stale = review.text(REASON, cluster).is_some() && !review.is_described(cluster);
         let value = |name: &&str| {
-            let stored = review.number(name, cluster).filter(|_| cluster.is_unchanged());
+            let stored = review.number(name, cluster).filter(|_| cluster.is_unchanged() && !is_stale);
             let value = measured.metric(name).filter(|value| value.is_finite()).or(stored)?;
             Some(if value.fract() == 0.0 { value as f32 } else { short(value as f32) })
         };

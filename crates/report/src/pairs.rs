@@ -135,6 +135,11 @@ fn duplicate(review: &Review, candidate: &Candidate) -> Option<String> {
     {
         return Some("they look alike, and keep one refractory period".into());
     }
+    // The halves of a split both have their parent's waveform. That says something only if they follow each other in time.
+    let interleave = a.times.first() < b.times.last() && b.times.first() < a.times.last();
+    if interleave && a.parts.first()?.template == b.parts.first()?.template {
+        return None;
+    }
     let peaks = a.waveform.as_ref()?.peak / b.waveform.as_ref()?.peak;
     if candidate.cosine < SAME_COSINE || peaks.max(peaks.recip()) > SAME_PEAK_FACTOR {
         return None;

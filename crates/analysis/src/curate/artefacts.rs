@@ -111,8 +111,12 @@ pub fn keeps_a_clock(train: &[u64], sample_rate: f64) -> bool {
 }
 
 /// Whether most of a train lies at the ascending times of known artefacts, sooner than a neuron could answer them.
+/// The spikes that chance puts there do not count.
 pub fn lies_at(train: &[u64], artefacts: &[u64], sample_rate: f64) -> bool {
     let reach = (ANSWER_MS * sample_rate / 1e3).round() as u64;
     let is_at = |&&time: &&u64| has_spike_near(artefacts, time, reach);
-    train.iter().filter(is_at).count() as f64 > MOST_TIMED * train.len() as f64
+    let ends = || [train.first(), train.last(), artefacts.first(), artefacts.last()].into_iter().flatten();
+    let span = ends().max().zip(ends().min()).map_or(0, |(last, first)| last - first).max(1);
+    let by_chance = (artefacts.len() as f64 * (2 * reach + 1) as f64 / span as f64).min(1.0);
+    train.iter().filter(is_at).count() as f64 > (by_chance + MOST_TIMED * (1.0 - by_chance)) * train.len() as f64
 }

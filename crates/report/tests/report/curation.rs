@@ -257,6 +257,16 @@ fn duplicates_are_told_from_neighbours() {
 }
 
 #[test]
+fn the_halves_of_a_split_are_no_duplicates_for_having_one_parent() {
+    let folder = sorted();
+    curate(folder.path(), |spike, unit| if unit == 1 && spike % 8 < 4 { 9 } else { unit });
+    let data = embedded(&page(folder.path()), "data");
+    let pairs = data["pairs"].as_array().unwrap();
+    assert!(pairs.iter().any(|pair| pair["units"] == json!([1, 4])));
+    assert!(pairs.iter().all(|pair| pair["duplicate"] != "they have the same waveform"));
+}
+
+#[test]
 fn the_timing_of_alike_units_decides_whether_they_are_one() {
     let duplicate = |shortest_interval: u64| {
         // Two units take spikes at random from one train.
