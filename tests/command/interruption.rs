@@ -23,10 +23,11 @@ pub const HOST_CASES: &[Case] = cases![
     overwriting_keeps_curation_and_foreign_files
 ];
 
-const SIGINT: c_int = 2;
+pub const SIGINT: c_int = 2;
 const SIGKILL: c_int = 9;
+pub const SIGTERM: c_int = 15;
 
-fn send(running: &Running, signal: c_int) {
+pub fn send(running: &Running, signal: c_int) {
     unsafe extern "C" {
         safe fn kill(process: c_int, signal: c_int) -> c_int;
     }

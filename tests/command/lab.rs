@@ -114,6 +114,14 @@ impl Running {
         true
     }
 
+    /// Waits for a message that holds `words`.
+    #[track_caller]
+    pub fn says(&mut self, words: &str) {
+        while !self.heard.contains(words) {
+            assert!(self.stderr.read_line(&mut self.heard).unwrap() > 0, "no {words:?} in:\n{}", self.heard);
+        }
+    }
+
     pub fn wait(mut self) -> Ended {
         let mut stdout = String::new();
         if let Some(mut pipe) = self.child.stdout.take() {

@@ -49,7 +49,11 @@ fn the_least_budget_is_named_and_kept_at_any_length(lab: &Lab) {
         let arguments = Signal::new(&tetrode(times * usual)).save(lab);
         let least = *least.get_or_insert_with(|| least_budget(lab, &arguments));
         lab.try_sort(&format!("{arguments} --memory-budget {}MiB", least - 1), "less").expect(2, &["too small"]);
-        let sorted = lab.sort(&format!("{arguments} --memory-budget {least}MiB"), &format!("out{times}"));
+        let out = format!("out{times}");
+        let mut command = lab.sorting(&format!("{arguments} --memory-budget {least}MiB"), &out);
+        // Huge pages, and freed ones that wait to be given back, add tens of MiB that vary from run to run.
+        command.env("MIMALLOC_ALLOW_THP", "0").env("MIMALLOC_PURGE_DELAY", "0");
+        let sorted = lab.result(Running::start(&mut command).wait(), &out);
         assert!(sorted.times().len() as f64 > 20.0 * times * usual);
         let used = sorted.summary["peak_memory"]["device_bytes"].as_u64();
         assert!(lab.size(used.is_none(), used.is_some_and(|used| (1..=least << 20).contains(&used))), "{used:?}");

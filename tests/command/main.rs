@@ -4,6 +4,7 @@
 //! that the build has). The ignored ones read `SPIKECUBE_TEST_DATA` and `SPIKECUBE_TEST_NP2`.
 
 mod accuracy;
+mod days;
 #[cfg(target_os = "linux")]
 mod device_faults;
 mod dirty;
@@ -14,6 +15,7 @@ mod experiments;
 mod interruption;
 mod lab;
 mod limits;
+mod live;
 mod public_data;
 mod runs;
 mod signal;
@@ -53,11 +55,13 @@ fn main() -> ExitCode {
         #[cfg(unix)]
         interruption::CASES,
         limits::CASES,
+        live::CASES,
         public_data::CASES,
     ];
     let on_host = [
         usage::CASES,
         accuracy::HOST_CASES,
+        days::HOST_CASES,
         dirty::HOST_CASES,
         disturbances::HOST_CASES,
         edges::HOST_CASES,
@@ -65,6 +69,8 @@ fn main() -> ExitCode {
         #[cfg(unix)]
         interruption::HOST_CASES,
         limits::HOST_CASES,
+        live::HOST_CASES,
+        live::spikeglx::HOST_CASES,
         public_data::HOST_CASES,
         runs::HOST_CASES,
     ];

@@ -19,6 +19,7 @@ use crate::{
 pub const HOST_CASES: &[Case] = cases![
     a_run_of_two_probes_gives_the_true_seconds,
     a_failed_probe_loses_no_other_and_the_run_resumes,
+    each_probe_follows_its_own_model,
     tetrodes_shanks_and_bad_channels_are_chosen,
     a_cleaned_recording_sorts_to_the_same_seconds,
     the_lfp_keeps_slow_waves_and_their_times,
@@ -99,6 +100,17 @@ fn a_failed_probe_loses_no_other_and_the_run_resumes(lab: &Lab) {
     let resumed = lab.try_sort("day --overwrite", "out");
     assert_eq!(resumed.expect(0, &["imec1: already sorted"]).stderr.matches("Phy folder").count(), 1);
     assert_eq!(fs::read_dir(lab.path("out")).unwrap().count(), 2);
+}
+
+fn each_probe_follows_its_own_model(lab: &Lab) {
+    let [first, second, _] = devices(RATE as f64);
+    for (device, channels) in [(first, [0, 3]), (second, [1, 2])] {
+        let signal = Signal::new(&units_at(probes::tetrode(), 1.2, &channels));
+        device.write(&lab.path("day"), &day(0.6)[..2], &signal.values);
+    }
+    lab.try_sort("day", "monday").expect(0, &[]);
+    let again = lab.try_sort("day --model monday", "tuesday");
+    assert_eq!(again.expect(0, &[]).stderr.matches("ids: 2 kept, 0 doubtful, 0 new").count(), 2, "{}", again.stderr);
 }
 
 fn tetrodes_shanks_and_bad_channels_are_chosen(lab: &Lab) {

@@ -1,11 +1,14 @@
 """The parts that a sorter's author takes from the package."""
 
+import json
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from test_package_hdbscan import DEVICES
 from test_package_sort import FS, assert_found, generate
 
 import spikecube as sc
@@ -65,6 +68,37 @@ def test_spikes_on_the_device_give_the_same_results():
     with pytest.raises(ValueError, match="from 0 to 599"):
         sc.svd_features(NOISE[:, :600], *held[:2], near, [SHAPE], before=5)
     assert len(sc.detect_spikes(traces, 99, near, on_device=True).samples) == 0
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.int32, np.uint64])
+def test_spikes_are_checked_in_any_integer_type(dtype):
+    def kept(samples, channels):
+        spikes = np.array(samples, dtype)[::-1], np.array(channels, dtype)[::-1]
+        return sc.extract_snippets(NOISE, *spikes, sc.Neighbourhoods(LINE), before=5, after=10)[1].tolist()
+
+    assert (kept([100, 200], [0, 3]), kept([100, 2999], [0, 3]), kept([], [])) == ([0, 1], [1], [])
+    with pytest.raises(ValueError, match="samples runs from 0 to 3000: give values from 0 to 2999"):
+        kept([0, 3000], [0, 0])
+    for wrong in np.iinfo(dtype).max, np.iinfo(dtype).min or 4:
+        with pytest.raises(ValueError, match=f"channels runs from {wrong} "):
+            kept([100], [wrong])
+
+
+def test_a_large_array_is_uploaded_whole():
+    values = np.arange(3 * 100_003, dtype=np.float32).reshape(3, -1)
+    for device in DEVICES:
+        traces = sc.to_device(values, device)
+        sc.synchronize(device)
+        assert_array_equal(np.from_dlpack(traces, device="cpu"), values)
+
+
+def test_waveform_measures_are_spikeinterfaces():
+    fixture = json.loads((Path(__file__).parents[2] / "crates/runtime-tests/fixtures/measures.json").read_text())
+    for case in fixture["cases"]:
+        found = sc.waveform_measures(case["template"], fixture["positions"], sample_rate=20_000)
+        assert_allclose(list(found.values()), np.array(case["measures"], float), rtol=1e-4)
+    with pytest.raises(ValueError, match="a row for each of the 4 positions"):
+        sc.waveform_measures(TEMPLATES[0].T, LINE, sample_rate=20_000)
 
 
 def test_templates_are_averaged_and_matched():
@@ -148,7 +182,7 @@ class HostTensor:
 
 class CudaTensor(HostTensor):
     def __dlpack_device__(self):
-        return 2, 0
+        return 2, 99
 
 
 def test_dlpack_lends_memory_that_never_changes():
@@ -163,9 +197,33 @@ def test_dlpack_lends_memory_that_never_changes():
         sc.to_device(CudaTensor())
 
 
+class OldConsumer:
+    """Asks as a library from before DLPack 1 does."""
+
+    def __init__(self, array):
+        self.array = array
+
+    def __dlpack__(self):
+        return self.array.__dlpack__()
+
+
+def test_dlpack_gives_a_copy_to_whoever_may_write():
+    traces = sc.to_device(NOISE[0].astype(np.float64))
+    own = np.from_dlpack(traces, copy=True)
+    own += 1
+    old = np.from_dlpack(OldConsumer(traces))
+    assert not np.shares_memory(old, np.from_dlpack(traces))
+    assert_array_equal([old, traces.numpy()], [NOISE[0], NOISE[0]])
+    assert np.from_dlpack(sc.to_device(NOISE[:, :0])).shape == (4, 0)
+    with pytest.raises(BufferError, match="another device"):
+        traces.__dlpack__(dl_device=(2, 0))
+
+
 def test_overwrite_gives_an_array_up_unless_the_call_is_refused():
     traces = sc.to_device(NOISE)
     address = np.from_dlpack(traces).ctypes.data
+    # A capsule that nobody takes gives the memory back too.
+    traces.__dlpack__(max_version=(1, 0))
     expected = sc.common_reference(traces).numpy()
     with pytest.raises(ValueError, match="masked"):
         sc.common_reference(traces, masked=[9], overwrite=True)
@@ -190,6 +248,7 @@ MISTAKES = {
     "X has masked": lambda: sc.HDBSCAN().fit(np.ma.masked_less(NOISE.T, 0)),
     "template 0": lambda: sc.TemplateSet(0 * TEMPLATES, before=5),
     "cost is -1": lambda: sc.TemplateSet(TEMPLATES, before=5, costs=[0, -1]),
+    "search step of 3": lambda: sc.match_templates(NOISE, sc.TemplateSet(TEMPLATES, before=5), search_step=3),
     "channels": lambda: sc.match_templates(NOISE[:3], sc.TemplateSet(TEMPLATES, before=5)),
     "depths_um has a NaN": lambda: sc.estimate_motion([0, 1], [0, np.nan]),
     "finite": lambda: sc.split_clusters(np.full((50, 2), np.nan)),

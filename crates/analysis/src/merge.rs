@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use multiversion::multiversion;
 use spikecube_base::{Result, dot, ensure};
 
 /// Two waveforms on the channels that they share, at the lag that suits them best.
@@ -19,6 +20,24 @@ pub struct Likeness {
 }
 
 impl Likeness {
+    /// Of two waveforms whose dot product at a lag is `dot_at`, which is asked for `lags` and one more on either side. The
+    /// earliest lag wins a tie. Fails if there is none.
+    pub fn at_best_lag(
+        lags: RangeInclusive<isize>,
+        dot_at: impl Fn(isize) -> f32,
+        energies: [f32; 2],
+        shared: usize,
+    ) -> Result<Self> {
+        ensure!(!lags.is_empty(), "the lags {lags:?} hold none");
+        let dots: Vec<f32> = (lags.start() - 1..=lags.end() + 1).map(dot_at).collect();
+        let best = (1..dots.len() - 1).fold(1, |best, at| if dots[at] > dots[best] { at } else { best });
+        let slope = (dots[best + 1] - dots[best - 1]) / 2.0;
+        let bend = dots[best - 1] - 2.0 * dots[best] + dots[best + 1];
+        let shift = if bend < 0.0 { (-slope / bend).clamp(-1.0, 1.0) } else { 0.0 };
+        let dot = dots[best] + shift * (slope + shift * bend / 2.0);
+        Ok(Self { lag: lags.start() - 1 + best as isize, dot, energies, shared })
+    }
+
     /// The cosine of the angle between them; 0 if either is empty.
     pub fn cosine(&self) -> f32 {
         let norms = self.energies[0].sqrt() * self.energies[1].sqrt();
@@ -49,22 +68,36 @@ pub fn compare_waveforms(a: (&[u32], &[f32]), b: (&[u32], &[f32]), lags: RangeIn
     );
     let (first, last) = (*lags.start().max(&-(len as isize)), *lags.end().min(&(len as isize)));
     ensure!(first <= last, "the lags {lags:?} hold none within the waveforms' {len} samples");
-    let in_both = |(channel, row)| Some((row, &b.1[b.0.iter().position(|other| other == channel)? * len..][..len]));
-    let rows: Vec<(&[f32], &[f32])> = a.0.iter().zip(a.1.chunks(len)).filter_map(in_both).collect();
-    let at_lag = |lag: isize| {
-        let (early, late) = (((-lag).max(0) as usize).min(len), (lag.max(0) as usize).min(len));
-        rows.iter().map(|(a, b)| dot(&a[early..len - late], &b[late..len - early])).sum::<f32>()
-    };
-    let dots: Vec<f32> = (first - 1..=last + 1).map(at_lag).collect();
-    let best = (1..dots.len() - 1).fold(1, |best, at| if dots[at] > dots[best] { at } else { best });
-    let (slope, bend) = ((dots[best + 1] - dots[best - 1]) / 2.0, dots[best - 1] - 2.0 * dots[best] + dots[best + 1]);
-    let shift = if bend < 0.0 { (-slope / bend).clamp(-1.0, 1.0) } else { 0.0 };
-    Ok(Likeness {
-        lag: first - 1 + best as isize,
-        dot: dots[best] + shift * (slope + shift * bend / 2.0),
-        energies: rows.iter().fold([0.0; 2], |sums, (a, b)| [sums[0] + dot(a, a), sums[1] + dot(b, b)]),
-        shared: rows.len(),
-    })
+    // The shared rows end to end, with enough zeros between them that one long product serves for each lag.
+    let gap = first.abs().max(last.abs()) as usize + 1;
+    let mut joined = [(); 2].map(|()| Vec::with_capacity(gap + a.0.len() * (len + gap)));
+    joined.iter_mut().for_each(|rows| rows.resize(gap, 0.0));
+    for (channel, row) in a.0.iter().zip(a.1.chunks(len)) {
+        let Some(at) = b.0.iter().position(|other| other == channel) else { continue };
+        for (rows, row) in joined.iter_mut().zip([row, &b.1[at * len..][..len]]) {
+            rows.extend_from_slice(row);
+            rows.resize(rows.len() + gap, 0.0);
+        }
+    }
+    let [a, b] = &joined;
+    let inner = &a[gap..(a.len() - gap).max(gap)];
+    let at_lag = |lag: isize| long_dot(inner, b.get(gap.wrapping_add_signed(lag)..).unwrap_or_default());
+    Likeness::at_best_lag(first..=last, at_lag, [long_dot(a, a), long_dot(b, b)], a.len() / (len + gap))
+}
+
+/// The dot product with the start of `b`, in enough lanes to hide the latency of an addition.
+#[multiversion(targets("x86_64+avx2"))]
+fn long_dot(a: &[f32], b: &[f32]) -> f32 {
+    const LANES: usize = 32;
+    let (a_lanes, a_rest) = a.as_chunks::<LANES>();
+    let (b_lanes, b_rest) = b[..a.len()].as_chunks::<LANES>();
+    let mut sums = [0.0; LANES];
+    for (a, b) in a_lanes.iter().zip(b_lanes) {
+        for lane in 0..LANES {
+            sums[lane] += a[lane] * b[lane];
+        }
+    }
+    dot(&sums, &[1.0; LANES]) + dot(a_rest, b_rest)
 }
 
 pub(crate) fn check_order(train: &[u64]) -> Result<()> {

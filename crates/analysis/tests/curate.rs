@@ -334,6 +334,23 @@ mod residuals {
     }
 
     #[test]
+    fn what_collisions_leave_is_not_alone_under_the_second_of_the_two() {
+        let preprocessing = preprocessing();
+        let second = train(2, 2.0);
+        let left = following(&second, 0.5, 0.4);
+        let locked: Vec<u64> = left.chunks(3).flat_map(|three| three.iter().skip(1)).copied().collect();
+        let first = joined(&train(1, 5.0), &locked);
+        let leader = |second: Vec<u64>| {
+            let list = [template(10, 60.0), template(12, 40.0), template(11, 12.0)];
+            let trains = [first.clone(), second, left.clone()];
+            let verdicts = residual_units(&list, &trains, FRAMES, &preprocessing.probe, &preprocessing).unwrap();
+            verdicts[2].map(|residual| residual.leader)
+        };
+        assert_eq!(leader(second), Some(0));
+        assert_eq!(leader(train(3, 2.0)), None, "a third of its spikes are alone");
+    }
+
+    #[test]
     fn a_faint_shadow_is_dropped_only_under_its_leader() {
         let leader = train(1, 5.0);
         let shadow = following(&leader, 0.5, 0.6);

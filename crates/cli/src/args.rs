@@ -29,6 +29,7 @@ const SORT_EXAMPLES: &str = "Examples:
   Raw binary:              spikecube sort data.bin --sample-rate 30000 --probe probe.json --out sorted
   Tetrodes:                spikecube sort data.bin --sample-rate 30000 --channels 32 --tetrodes --out sorted
   Two files as one:        spikecube sort run_g0_t0.imec0.ap.bin run_g0_t1.imec0.ap.bin --out sorted
+  The next day:            spikecube sort tuesday_g0 --model sorted/monday --out sorted/tuesday
   The first minute:        spikecube sort run_g0_imec0 --end 60 --device cuda:1 --memory-budget 4GiB --out trial
 
 After an interruption, the same command picks up from the last finished stage.";
@@ -64,6 +65,8 @@ pub enum Command {
     /// Sort a recording, or each probe of a run, into a Phy folder with a report
     #[command(after_help = SORT_EXAMPLES)]
     Sort(Sort),
+    /// Report the spikes of a sort's units as the frames arrive
+    Live(crate::live::Args),
     /// Write the cleaned, motion-corrected spike band, or the LFP, as int16
     #[command(after_help = CLEAN_EXAMPLES)]
     Clean(Clean),
@@ -118,6 +121,9 @@ pub struct Sort {
     /// The Phy folder to write; several probes each get one within it
     #[arg(long, value_name = "DIR")]
     pub out: PathBuf,
+    /// An earlier sort of the same probe or run: neurons that are found again keep their ids
+    #[arg(long, value_name = "EARLIER")]
+    pub model: Option<PathBuf>,
     /// Replace a finished sort in DIR; curation is moved aside
     #[arg(long)]
     pub overwrite: bool,

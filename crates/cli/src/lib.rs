@@ -12,6 +12,7 @@ mod device;
 mod failure;
 mod info;
 mod input;
+mod live;
 mod metrics;
 mod progress;
 mod sort;
@@ -34,6 +35,7 @@ fn run(command: Command) -> Result<()> {
         Command::Devices => device::list(),
         Command::Info(args) => info::run(&args),
         Command::Sort(args) => sort::run(&args),
+        Command::Live(args) => live::run(&args),
         Command::Clean(args) => clean::run(&args),
         Command::Validate(args) => validate::run(&args),
         Command::Cluster(args) => cluster::run(&args),

@@ -45,8 +45,42 @@ impl Observer for Progress {
     }
 
     fn should_stop(&self) -> bool {
-        INTERRUPTED.load(Ordering::Relaxed)
+        is_interrupted()
     }
+}
+
+/// From now on the first Ctrl-C is only noted. A second ends the process, with the message `stopped`.
+pub fn catch_interrupt(stopped: &'static str) {
+    let on_interrupt = move || {
+        if INTERRUPTED.swap(true, Ordering::Relaxed) {
+            say(format!("\nerror: {stopped}"));
+            exit(1);
+        }
+    };
+    // Without the handler Ctrl-C kills the process, which loses nothing either.
+    let _ = ctrlc::set_handler(on_interrupt);
+}
+
+/// From now on SIGTERM, as `kill` and `timeout` send it, counts as the first Ctrl-C.
+pub fn catch_termination() {
+    // The ctrlc crate would take SIGHUP with it, and so undo `nohup`.
+    #[cfg(unix)]
+    {
+        use std::ffi::c_int;
+        const SIGTERM: c_int = 15;
+        unsafe extern "C" {
+            fn signal(number: c_int, handler: extern "C" fn(c_int)) -> usize;
+        }
+        extern "C" fn note(_: c_int) {
+            INTERRUPTED.store(true, Ordering::Relaxed);
+        }
+        // SAFETY: the handler only stores to an atomic, which may be done at any moment.
+        unsafe { signal(SIGTERM, note) };
+    }
+}
+
+pub fn is_interrupted() -> bool {
+    INTERRUPTED.load(Ordering::Relaxed)
 }
 
 /// Runs `work` with progress. Ctrl-C ends it at its next step, with the message `stopped`; a second one, at once.
@@ -56,14 +90,7 @@ pub fn watch<T>(stopped: &'static str, work: impl FnOnce(&dyn Observer) -> spike
 
 /// As [`watch`], for work on several recordings in turn.
 pub fn watch_each<T>(stopped: &'static str, work: impl FnOnce(&Progress) -> spikecube_sorter::Result<T>) -> Result<T> {
-    let on_interrupt = move || {
-        if INTERRUPTED.swap(true, Ordering::Relaxed) {
-            say(format!("\nerror: {stopped}"));
-            exit(1);
-        }
-    };
-    // Without the handler Ctrl-C kills the process, which loses nothing either.
-    let _ = ctrlc::set_handler(on_interrupt);
+    catch_interrupt(stopped);
     let style = ProgressStyle::with_template("{elapsed_precise} {msg:12} {wide_bar} {percent:>3}%");
     let bar = ProgressBar::new(1).with_style(style.expect("the template is valid"));
     let progress = Progress { bar: bar.with_finish(ProgressFinish::AndClear), named: RefCell::default() };

@@ -11,7 +11,7 @@ use std::{
 use spikecube_core::Device;
 use spikecube_io::{Run, Stimuli};
 use spikecube_model::Source;
-use spikecube_sorter::{Label, Options, Output, ProbeStep, Settings, Sorted, sort_run, sort_to_folder};
+use spikecube_sorter::{Earlier, Label, Options, Output, ProbeStep, Settings, Sorted, sort_run, sort_to_folder};
 
 use crate::{
     Failure, Result,
@@ -83,7 +83,9 @@ pub fn run(args: &Sort) -> Result<()> {
     let started = Instant::now();
     let mut output = Output::new(&args.out);
     output.overwrite = args.overwrite;
-    let Single { opened, options, device } = match Prepared::new(&args.job)? {
+    let mut prepared = Prepared::new(&args.job)?;
+    prepared.options.earlier = args.model.clone().map(Earlier::Folder);
+    let Single { opened, options, device } = match prepared {
         Prepared { input: Input::Run(run), options, stimuli, opening } if run.probes.len() > 1 => {
             return each_probe(run, &output, &stimuli, &*opening.wait()?, &options);
         }
@@ -136,6 +138,12 @@ pub fn summarise(sorted: &Sorted, took: Duration, folder: Option<&Path>) {
     let good = sorted.units.iter().filter(|unit| unit.label == Label::Good).count();
     let (units, spikes) = (counted(sorted.units.len(), "unit"), counted(sorted.sorting.times().len(), "spike"));
     say(format!("found {units} ({good} good) and {spikes} in {:.1} s", took.as_secs_f64()));
+    if let Some(day) = &sorted.day {
+        let kept = day.units.iter().filter(|unit| unit.is_kept()).count();
+        let doubtful = day.units.iter().filter(|unit| unit.is_doubtful()).count();
+        let new = day.units.len() - kept - doubtful;
+        say(format!("ids: {kept} kept, {doubtful} doubtful, {new} new; {} of earlier days absent", day.absent.len()));
+    }
     if let Some(folder) = folder {
         say(format!("Phy folder: {}\nreport:     {}", folder.display(), folder.join("report.html").display()));
     }

@@ -3,6 +3,7 @@
 pub mod cleaned;
 mod companion;
 pub mod events;
+pub mod feed;
 mod files;
 mod mtscomp;
 mod neuropixels;

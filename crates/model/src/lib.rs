@@ -1,5 +1,6 @@
 #![doc = include_str!("../README.md")]
 
+mod day;
 mod error;
 mod fault;
 mod label;
@@ -12,12 +13,13 @@ mod source;
 mod spike_table;
 mod warning;
 
+pub use day::{Day, Identity, ShankShift};
 pub use error::{Error, Result};
 pub use fault::Fault;
 pub use label::Label;
 pub use learnt::{
-    DepthProfile, DisplacementBins, Matching, Preprocessing, ProbeMotion, SortModel, SortedChannel, Stimulus,
-    Templates, UnitTemplate,
+    DepthProfile, DisplacementBins, Matching, PlacedTemplate, Preprocessing, ProbeMotion, SortModel, SortedChannel,
+    Stimulus, Templates, UnitTemplate,
 };
 pub use motion::Motion;
 pub use probe::Probe;

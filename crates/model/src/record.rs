@@ -14,7 +14,7 @@ use std::fmt::Display;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Error, Result};
+use crate::{Day, Error, Result};
 
 /// The format of the result folders that this release writes. It reads every format from 1 to this one.
 pub const FORMAT_VERSION: u64 = 2;
@@ -55,6 +55,9 @@ pub struct Record {
     pub noise: Option<Noise>,
     /// Each class of artefact that was subtracted, blanked or labelled noise. Format 1 has none.
     pub artefacts: Vec<Artefact>,
+    /// How the units follow those of an earlier model, if one was given. They are in the order of the folder's templates.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub day: Option<Day>,
 }
 
 impl Default for Record {
@@ -74,6 +77,7 @@ impl Default for Record {
             motion: Vec::new(),
             noise: None,
             artefacts: Vec::new(),
+            day: None,
         }
     }
 }

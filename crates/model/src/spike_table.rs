@@ -35,6 +35,15 @@ impl SpikeTable {
         self.positions.extend(later.positions);
     }
 
+    /// One of its columns, as a list for each of the first `templates`.
+    pub fn by_template<T: Copy>(&self, column: &[T], templates: usize) -> Vec<Vec<T>> {
+        let mut lists = vec![Vec::new(); templates];
+        for (&template, &value) in self.templates.iter().zip(column) {
+            lists.get_mut(template as usize).into_iter().for_each(|list| list.push(value));
+        }
+        lists
+    }
+
     /// Fails unless the columns have one length, the times never decrease, and each spike is of one of `templates`.
     pub fn check(&self, templates: usize) -> Result<()> {
         let lengths = [self.templates.len(), self.amplitudes.len(), self.positions.len()];

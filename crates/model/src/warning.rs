@@ -57,6 +57,10 @@ pub enum Warning {
     NoUnits,
     /// Shanks on which no unit was found.
     EmptyShanks { shanks: Vec<u32> },
+    /// The shanks whose units are not those of the earlier model, of how many shanks in all.
+    OtherSite { shanks: Vec<u32>, of: usize },
+    /// Units whose waveforms change between joined files, each with the first file that it differs in, counted from 1.
+    ChangedUnits { units: Vec<(u32, usize)> },
 }
 
 impl Warning {
@@ -180,6 +184,25 @@ impl fmt::Display for Warning {
                 let named = listed(shanks.iter().map(u32::to_string), ", ");
                 let (noun, pronoun) = if shanks.len() == 1 { ("shank", "it") } else { ("shanks", "they") };
                 write!(f, "no units were found on {noun} {named}: {pronoun} may be broken or outside the tissue")
+            }
+            Self::OtherSite { shanks, of } if shanks.len() == *of => f.write_str(
+                "the model seems to be of another site: too few of its units were found again, so every unit has a new id",
+            ),
+            Self::OtherSite { shanks, .. } => {
+                let named = listed(shanks.iter().map(|shank| format!("shank {shank}")), ", ");
+                write!(
+                    f,
+                    "the model seems to be of another site on {named}: too few of its units were found again, so every \
+                     unit there has a new id"
+                )
+            }
+            Self::ChangedUnits { units } => {
+                let named = listed(units.iter().map(|(unit, file)| format!("unit {unit} in file {file}")), ", ");
+                write!(
+                    f,
+                    "these change their waveform from one file to the next, and may be another neuron from there on: \
+                     {named}. See their metrics by file, or sort each day on its own with the model of the day before"
+                )
             }
         }
     }

@@ -1,3 +1,3 @@
 //! Pieces for a kernel of your own. **This module follows CubeCL's version**, as [`spikecube_core::interop`] does.
 
-pub use crate::resample::delay::kernel::sinc_weight;
+pub use crate::{exponential::exponential, resample::delay::kernel::sinc_weight};

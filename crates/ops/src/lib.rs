@@ -1,5 +1,6 @@
 #![doc = include_str!("../README.md")]
 
+mod exponential;
 pub mod filter;
 pub mod ingest;
 pub mod interop;

@@ -17,6 +17,8 @@ import spikecube as sc
 
 # The step in torch uses only what NumPy spells alike.
 torch = importlib.import_module("torch" if importlib.util.find_spec("torch") else "numpy")
+# The devices on which it reads spikecube's memory with no copy.
+SHARED = ("host", "cuda") if torch is not np and torch.cuda.is_available() else ("host",)
 
 # The samples around a spike: 2 ms at 30 kHz.
 BEFORE, AFTER = 20, 40
@@ -35,11 +37,11 @@ SAME_COSINE = 0.9
 
 def shape_scores(features: sc.DeviceArray) -> NDArray[Any]:
     """The step in torch: each spike's shape on its main channel, on the two axes along which shapes differ most."""
-    shapes = torch.from_dlpack(features if features.device == "host" else features.numpy())[:, :, 0]
+    shapes = torch.from_dlpack(features if features.device.startswith(SHARED) else features.numpy())[:, :, 0]
     shapes = shapes / (shapes**2).sum(1)[:, None] ** 0.5
     shapes = shapes - shapes.mean(0)
     axes = torch.linalg.svd(shapes, full_matrices=False)[2]
-    return np.from_dlpack(shapes @ axes[:2].T)
+    return np.array((shapes @ axes[:2].T).tolist())
 
 
 def distinct(templates: NDArray[Any], counts: NDArray[Any]) -> list[int]:

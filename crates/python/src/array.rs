@@ -4,9 +4,12 @@ use std::sync::{Arc, Mutex};
 
 use numpy::{PyReadonlyArray2, PyUntypedArrayMethods};
 use pyo3::{IntoPyObjectExt, prelude::*};
-use spikecube_core::{Buffer, DeviceSpec, Error, Wide};
+use spikecube_core::{Buffer, DeviceSpec, Error, Wide, interop};
 
-use crate::call::{Flat, Result, lock, run};
+use crate::{
+    call::{Flat, Result, lock, run},
+    upload::upload,
+};
 
 /// The names of the devices here, in the order in which `auto` prefers them.
 #[pyfunction]
@@ -27,6 +30,10 @@ impl Device {
     #[getter]
     fn name(&self) -> String {
         self.0.spec().unwrap_or_default().to_string()
+    }
+
+    fn synchronize(&self, py: Python<'_>) -> PyResult<()> {
+        run(py, || Ok(self.0.sync()?))
     }
 
     fn release_memory(&self, py: Python<'_>) -> PyResult<()> {
@@ -103,6 +110,24 @@ macro_rules! with_buffer {
 pub(crate) use either;
 pub(crate) use with_buffer;
 
+impl Data {
+    pub fn device(&self) -> &spikecube_core::Device {
+        either!(Data, self, buffer => buffer.device())
+    }
+
+    pub fn try_clone(&self) -> Result<Self> {
+        Ok(either!(Data, self, buffer => Float::wrap(buffer.try_clone()?)))
+    }
+}
+
+/// Starts the queued work, which CubeCL holds back until it has a batch or is asked something. It waits for none of it.
+pub fn start(device: &spikecube_core::Device) {
+    if let Some(queue) = interop::queue(device) {
+        // A question about no buffers has no answer of use.
+        drop(queue.client().check([]));
+    }
+}
+
 /// A buffer whose values never change, though an operation may take it away to write its result in. Python keeps its
 /// shape, where that has other than two axes.
 #[pyclass(frozen, module = "spikecube._native")]
@@ -129,7 +154,7 @@ impl Array {
         Self {
             shape: either!(Data, &data, buffer => buffer.shape().into()),
             dtype: if matches!(data, Data::F32(_)) { "float32" } else { "float64" },
-            device: either!(Data, &data, buffer => buffer.device().clone()),
+            device: data.device().clone(),
             data: Mutex::new(Some(Arc::new(data))),
         }
     }
@@ -152,40 +177,14 @@ impl Array {
         }
         let source = source.clone();
         drop(held);
-        let mut data = either!(Data, &*source, buffer => Float::wrap(buffer.try_clone()?));
+        let mut data = source.try_clone()?;
+        // The device copies while `change` makes its plans.
+        start(data.device());
         let outcome = change(&mut data)?;
         if overwrite {
             *lock(&self.data) = None;
         }
         Ok((Self::holding(data), outcome))
-    }
-}
-
-/// Keeps a buffer on the host alive, and unchanged, for a NumPy array that views it.
-#[pyclass(frozen, module = "spikecube._native")]
-pub struct Lent(Arc<Data>);
-
-/// NumPy's array interface, as a dict.
-#[derive(IntoPyObject)]
-struct Interface {
-    version: u32,
-    shape: (usize,),
-    typestr: &'static str,
-    /// The address, and whether it is read-only.
-    data: (usize, bool),
-}
-
-#[pymethods]
-impl Lent {
-    #[getter]
-    fn __array_interface__(&self, py: Python<'_>) -> PyResult<Interface> {
-        let typestr = if matches!(*self.0, Data::F32(_)) { "<f4" } else { "<f8" };
-        run(py, || {
-            either!(Data, &*self.0, buffer => {
-                let address = buffer.as_host()?.as_ptr().expose_provenance();
-                Ok(Interface { version: 3, shape: (buffer.len(),), typestr, data: (address, true) })
-            })
-        })
     }
 }
 
@@ -195,7 +194,7 @@ impl Array {
     fn new(py: Python<'_>, device: &Device, values: Matrix<'_>) -> PyResult<Self> {
         either!(Matrix, &values, values => {
             let (shape, values) = ([values.shape()[0], values.shape()[1]], values.as_slice()?);
-            run(py, || Self::of(Buffer::from_slice(&device.0, shape, values)?))
+            run(py, || Self::of(upload(&device.0, shape, values)?))
         })
     }
 
@@ -207,9 +206,5 @@ impl Array {
     fn download(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
         let data = run(py, || self.data())?;
         either!(Data, &*data, buffer => run(py, || Ok(Flat(buffer.to_vec()?)))?.into_py_any(py))
-    }
-
-    fn lend(&self, py: Python<'_>) -> PyResult<Lent> {
-        run(py, || Ok(Lent(self.data()?)))
     }
 }

@@ -85,6 +85,10 @@ fn guarded<T>(work: impl FnOnce() -> Result<T>) -> PyResult<T> {
              fork: start it with multiprocessing.get_context(\"spawn\")",
         ));
     }
+    let work = || {
+        crate::dlpack::reclaim();
+        work()
+    };
     // CubeCL panics on some faults of a driver.
     let outcome = catch_unwind(AssertUnwindSafe(work)).map_err(|panic| {
         let cause = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());

@@ -4,16 +4,16 @@ use std::sync::Mutex;
 
 use numpy::{PyReadonlyArray1, PyReadonlyArray2, PyUntypedArrayMethods};
 use pyo3::prelude::*;
-use spikecube_core::Error;
+use spikecube_core::{Buffer, Error};
 use spikecube_ops::{
-    filter::{self, Band, Edge, Fir, Sos, Start, ZeroPhase},
+    filter::{self, Band, Edge, Fir, Sos, Start, ToneFilter, ZeroPhase},
     resample::{Decimator, FractionalDelay, Resampler},
     spatial::CommonReference,
     template::TemplateFilter,
 };
 
 use crate::{
-    array::{Array, Data, either, with_buffer},
+    array::{Array, Data, Float, either, with_buffer},
     call::{Flat, Result, choose, lock, run},
 };
 
@@ -135,14 +135,26 @@ pub fn reference(
 ) -> PyResult<Array> {
     run(py, || {
         let is_median = choose("operator", operator, &[("median", true), ("average", false)])?;
+        if !overwrite {
+            return either!(Data, &*traces.data()?, traces => {
+                Array::of(reference_for(traces, is_median, &groups, &masked)?.referenced(traces)?)
+            });
+        }
         let (referenced, ()) = traces.changed(overwrite, |data| {
-            either!(Data, data, traces => {
-                let prepare = if is_median { CommonReference::median } else { CommonReference::average };
-                Ok(prepare(traces.device(), &groups, &masked)?.apply(traces)?)
-            })
+            either!(Data, data, traces => Ok(reference_for(traces, is_median, &groups, &masked)?.apply(traces)?))
         })?;
         Ok(referenced)
     })
+}
+
+fn reference_for<F: Float>(
+    traces: &Buffer<F, 2>,
+    is_median: bool,
+    groups: &[usize],
+    masked: &[usize],
+) -> Result<CommonReference<F>> {
+    let prepare = if is_median { CommonReference::median } else { CommonReference::average };
+    Ok(prepare(traces.device(), groups, masked)?)
 }
 
 #[pyfunction]
@@ -205,4 +217,33 @@ pub fn subtract_template(
         let fitted = lags.iter().map(Option::is_some).collect();
         Ok((rest, lags.iter().map(|lag| lag.unwrap_or(0) as i64).collect(), fitted))
     })
+}
+
+#[pyfunction]
+pub fn subtract_tones(
+    py: Python<'_>,
+    traces: &Array,
+    frequencies_hz: Vec<f64>,
+    sample_rate: f64,
+    step: usize,
+    overwrite: bool,
+) -> PyResult<Array> {
+    run(py, || {
+        let (rest, ()) = traces.changed(overwrite, |data| {
+            either!(Data, data, traces => {
+                Ok(ToneFilter::new(traces.device(), &frequencies_hz, sample_rate, step)?.apply(traces)?)
+            })
+        })?;
+        Ok(rest)
+    })
+}
+
+#[pyfunction]
+pub fn settling(py: Python<'_>, sos: Sections, tolerance: f64) -> PyResult<usize> {
+    run(py, || Ok(Sos::from_sections(&sos)?.settling(tolerance)))
+}
+
+#[pyfunction]
+pub fn sinc_taps(py: Python<'_>, shift: f64, radius: usize) -> PyResult<Flat<f64>> {
+    run(py, || Ok(Flat(spikecube_ops::resample::sinc_taps(shift, radius)?)))
 }

@@ -73,6 +73,7 @@ pub struct Asked {
     min_amplitude: f32,
     max_amplitude: f32,
     rounds: usize,
+    search_step: usize,
 }
 
 /// The fields of Python's `Matches`, as a dict.
@@ -100,6 +101,7 @@ pub fn match_templates(
     options.min_amplitude = asked.min_amplitude;
     options.max_amplitude = asked.max_amplitude;
     options.rounds = asked.rounds;
+    options.search_step = asked.search_step;
     run(py, || {
         let (residual, found) = traces.changed(overwrite, |data| {
             either!(Data, data, traces => {

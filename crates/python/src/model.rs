@@ -13,7 +13,7 @@ use crate::{
 };
 
 #[pyclass(frozen, module = "spikecube._native")]
-pub struct Model(SortModel);
+pub struct Model(pub SortModel);
 
 /// A template's unit, its columns of the recording, and its `[channel, sample]` mean.
 type Template = (Option<u32>, Vec<usize>, Flat<f32>);

@@ -69,3 +69,8 @@ pub fn undo_displacement(
         Array::of(ChannelMatrix::new(traces.device(), probe.channels(), rows)?.apply(traces)?)
     })
 }
+
+#[pyfunction]
+pub fn why_untrackable(py: Python<'_>, positions: Vec<[f64; 2]>) -> PyResult<Option<String>> {
+    run(py, || Ok(spikecube_synapse::motion::why_untrackable(&Probe::new(positions)?)?))
+}

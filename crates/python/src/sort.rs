@@ -1,15 +1,23 @@
 //! The sorter, on files or on samples that Python supplies.
 
-use std::{io, path::PathBuf, sync::Mutex};
+use std::{
+    collections::BTreeMap,
+    io,
+    path::PathBuf,
+    sync::{Arc, Mutex},
+};
 
 use pyo3::{exceptions::PyValueError, prelude::*};
 use spikecube_io::{Run, Stimuli};
 use spikecube_model::{Error, Source, SourceInfo};
-use spikecube_sorter::{Event, Observer, Options, Origin, Output, ProbeStep, Settings, Sorted, sort_to_folder};
+use spikecube_sorter::{
+    Day, Earlier, Event, Observer, Options, Origin, Output, ProbeStep, Settings, Sorted, UnitInFile, sort_to_folder,
+};
 
 use crate::{
     array::Device,
     call::{Failure, Flat, Result, lock, reworded, run},
+    model::Model,
     recording::{Described, Files, Reader},
 };
 
@@ -88,6 +96,50 @@ impl Events {
     }
 }
 
+/// The model of an earlier day, or its folder.
+#[derive(FromPyObject)]
+pub enum EarlierModel<'py> {
+    Model(Bound<'py, Model>),
+    Folder(PathBuf),
+}
+
+impl From<EarlierModel<'_>> for Earlier {
+    fn from(model: EarlierModel<'_>) -> Self {
+        match model {
+            EarlierModel::Model(model) => Self::Model(Arc::new(model.get().0.clone())),
+            EarlierModel::Folder(folder) => Self::Folder(folder),
+        }
+    }
+}
+
+/// How the units follow an earlier day's, as a dict with a list for each property.
+#[derive(IntoPyObject)]
+struct Identities {
+    identity: Vec<&'static str>,
+    identity_candidate: Vec<f64>,
+    identity_confidence: Vec<f64>,
+}
+
+impl Identities {
+    fn of(day: &Day) -> Self {
+        let units = || day.units.iter();
+        Self {
+            identity: units().map(|unit| unit.as_str()).collect(),
+            identity_candidate: units().map(|unit| unit.candidate.map_or(f64::NAN, f64::from)).collect(),
+            identity_confidence: units().map(|unit| unit.candidate.map_or(f64::NAN, |_| unit.confidence)).collect(),
+        }
+    }
+}
+
+/// Each metric by its name, `[unit, file]`; none of one file.
+fn by_file(rows: &[UnitInFile]) -> BTreeMap<&'static str, Vec<f64>> {
+    let metric =
+        |(at, name): (usize, &'static str)| (name, rows.iter().map(|row: &UnitInFile| row.metrics[at]).collect());
+    let changed = ("changed", rows.iter().map(|row| f64::from(row.has_changed)).collect());
+    let metrics = UnitInFile::METRICS.into_iter().enumerate().map(metric);
+    metrics.chain([changed]).filter(|_| !rows.is_empty()).collect()
+}
+
 /// A unit's label, stored column, shank and metrics.
 type Unit = (&'static str, usize, u32, Vec<f64>);
 
@@ -97,7 +149,10 @@ pub struct Outcome {
     sample_rate: f64,
     times: Flat<u64>,
     spike_units: Flat<u32>,
+    unit_ids: Vec<u32>,
     units: Vec<Unit>,
+    identities: Option<Identities>,
+    by_file: BTreeMap<&'static str, Vec<f64>>,
     metric_names: Vec<&'static str>,
     blanked: Vec<(u64, u64)>,
     warnings: Vec<String>,
@@ -119,6 +174,9 @@ impl Outcome {
             sample_rate: info.sample_rate,
             times: Flat(sorted.sorting.times().to_vec()),
             spike_units: Flat(sorted.sorting.units().to_vec()),
+            unit_ids: sorted.units.iter().map(|unit| unit.id).collect(),
+            identities: sorted.day.as_ref().map(Identities::of),
+            by_file: by_file(&sorted.by_file),
             units: sorted.units.into_iter().map(unit).collect(),
             metric_names: spikecube_sorter::Unit::metric_names(),
             blanked: sorted.blanked.iter().map(|stretch| (stretch.start, stretch.end)).collect(),
@@ -193,8 +251,16 @@ impl Job<'_> {
 }
 
 #[pyfunction]
-pub fn sort(job: Job<'_>, folder: Option<PathBuf>, overwrite: bool, progress: Option<Py<PyAny>>) -> PyResult<Outcome> {
-    job.run(progress, |job| {
+pub fn sort(
+    job: Job<'_>,
+    folder: Option<PathBuf>,
+    overwrite: bool,
+    model: Option<EarlierModel<'_>>,
+    progress: Option<Py<PyAny>>,
+) -> PyResult<Outcome> {
+    let earlier = model.map(Earlier::from);
+    job.run(progress, |mut job| {
+        job.options.earlier = earlier;
         let Some(folder) = folder else {
             let sorted = spikecube_sorter::sort(job.source, job.device, &job.options, job.observer)?;
             return Ok(job.outcome(sorted));
@@ -227,12 +293,14 @@ pub fn sort_run(
     range_s: (Option<f64>, Option<f64>),
     memory_budget: Option<u64>,
     events: Events,
+    model: Option<PathBuf>,
     progress: Option<Py<PyAny>>,
 ) -> PyResult<Vec<ProbeOutcome>> {
     let raised = Raised::default();
     let observer = Watching(progress, &raised);
     let outcomes = run(py, || {
-        let options = options(settings, range_s, memory_budget)?;
+        let mut options = options(settings, range_s, memory_budget)?;
+        options.earlier = model.map(Earlier::Folder);
         let stimuli = events.read()?;
         let probes = Run::open(&paths, &described.options()?)?;
         if probes.probes[0].name.is_empty() {

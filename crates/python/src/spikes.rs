@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use numpy::PyReadonlyArray1;
 use pyo3::prelude::*;
 use spikecube_core::{Buffer, Count, Device, Error, gather};
 use spikecube_model::Probe;
@@ -12,7 +11,7 @@ use spikecube_ops::{
 };
 use spikecube_synapse::{
     Neighbourhoods, Spikes, Window,
-    detect::{DetectOptions, detect_spikes},
+    detect::{DetectOptions, MatchedFilter, detect_spikes},
     extract::{ExtractOptions, extract_snippets},
     features::{Basis, BasisFit},
     locate::{LocateOptions, Locator, locate_spikes},
@@ -21,6 +20,7 @@ use spikecube_synapse::{
 use crate::{
     array::{self, Array, Float, PerDevice, with_buffer},
     call::{Flat, Result, choose, run},
+    upload::{Indices, reuse_pinned},
 };
 
 /// Samples, channels and values.
@@ -69,15 +69,23 @@ pub struct SpikeList(Spikes);
 
 #[pymethods]
 impl SpikeList {
+    /// Spikes that must lie within traces of `shape`.
     #[new]
     fn new(
         py: Python<'_>,
         device: &array::Device,
-        samples: PyReadonlyArray1<'_, u32>,
-        channels: PyReadonlyArray1<'_, u32>,
+        samples: Indices<'_>,
+        channels: Indices<'_>,
+        shape: (u64, u64),
     ) -> PyResult<Self> {
         let (samples, channels) = (samples.as_slice()?, channels.as_slice()?);
-        run(py, || Ok(Self(Spikes::from_slices(&device.0, samples, channels)?)))
+        run(py, || {
+            reuse_pinned(&device.0);
+            let samples = samples.upload("samples", &device.0, shape.1)?;
+            let channels = channels.upload("channels", &device.0, shape.0)?;
+            let count = Count::exactly(&device.0, samples.len())?;
+            Ok(Self(Spikes::new(samples, channels, count)?))
+        })
     }
 
     fn __len__(&self) -> usize {
@@ -211,13 +219,20 @@ pub fn snippets(
     align: bool,
     radius: usize,
     subtract_mean: bool,
-) -> PyResult<(Array, Flat<u32>)> {
+) -> PyResult<(Array, Flat<i64>)> {
     let mut options = ExtractOptions::default();
     (options.align, options.radius, options.subtract_mean) = (align, radius, subtract_mean);
     with_buffer!(py, traces, traces => {
         let near = near.on(traces.device())?;
         let found = extract_snippets(traces, &spikes.0, &near, Window::new(window.0, window.1)?, &options)?;
-        let kept = found.kept.count.take(&found.kept.indices)?;
+        let count = &found.kept.count;
+        // Made while the device works, since as a rule all are kept and no list need be downloaded.
+        array::start(traces.device());
+        let mut kept = Vec::from_iter(0..count.capacity() as i64);
+        if count.read()? < kept.len() {
+            kept.clear();
+            kept.extend(count.take(&found.kept.indices)?.into_iter().map(i64::from));
+        }
         Ok((Array::of(found.values)?, Flat(kept)))
     })
 }
@@ -271,5 +286,20 @@ pub fn localize(
         let rows = Buffer::from_slice(features.device(), [shape[0]], &Vec::from_iter(0..shape[0] as u32))?;
         let features = gather(features, &rows)?.reshape(shape)?;
         Ok(Flat(locate_spikes(&features, &spikes.0, &near, &options)?.to_vec()?))
+    })
+}
+
+#[pyfunction]
+pub fn matched_filter(
+    py: Python<'_>,
+    traces: &Array,
+    probe: (Vec<[f64; 2]>, Vec<u32>),
+    waveform: Vec<f64>,
+    centre: usize,
+    sizes_um: Vec<f64>,
+) -> PyResult<Array> {
+    with_buffer!(py, traces, traces => {
+        let probe = Probe::with_shanks(probe.0, probe.1)?;
+        Array::of(MatchedFilter::new(traces.device(), &probe, &waveform, centre, &sizes_um)?.apply(traces)?)
     })
 }

@@ -13,7 +13,7 @@ use spikecube_synapse::{
 
 use crate::call::{Flat, run};
 
-type Times<'py> = PyReadonlyArray1<'py, u64>;
+pub type Times<'py> = PyReadonlyArray1<'py, u64>;
 
 /// The lag and the cosine of two `[channel, sample]` waveforms of one shape.
 #[pyfunction]

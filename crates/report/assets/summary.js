@@ -7,9 +7,12 @@ const mainChannel = (unit) => unit.waveform?.channels[0];
 const shankOf = (unit) => data.shanks?.[mainChannel(unit)] ?? 0;
 const columnOf = (channel) => data.channel_map?.[channel] ?? channel;
 
+const identities = new Map(run?.day?.units.map((identity) => [identity.id, identity]));
+
 units.forEach((unit, index) => {
   Object.assign(unit, data.judged[index], { excerpt: data.recorded?.excerpts[index], pairs: [] });
   unit.label ??= unit.verdict;
+  if (unit.parts.length === 0) unit.identity = identities.get(unit.id);
 });
 
 function showTitle() {
@@ -40,6 +43,10 @@ function showFigures() {
     ["Channels", number(data.positions?.length)],
     ["Sample rate", `${number(clock.rate)} Hz`],
   ];
+  if (run?.day) {
+    const kept = run.day.units.filter((identity) => identity.candidate === identity.id);
+    figures.push(["Kept their id", number(kept.length)], ["Earlier units absent", number(run.day.absent.length)]);
+  }
   if (run) figures.push(["Time to sort", duration(run.seconds.reduce((sum, stage) => sum + stage.seconds, 0))]);
   for (const [name, value] of figures) {
     const pair = add(byId("figures"), "div");
@@ -67,6 +74,10 @@ function showRun() {
     ...run.recording.files.map((file, at) => [at ? "" : "Recording", file]),
     ["Samples", `${number(clock.first)} to ${number(clock.end)}`],
     ["Device", run.device],
+    ...(run.day?.shifts ?? []).map(({ shank, shift_um: shifts }) => [
+      `Shift of shank ${shank} since the model`,
+      `${[...new Set([Math.min(...shifts), Math.max(...shifts)])].map((um) => number(um)).join(" to ")} µm`,
+    ]),
     ...memory.filter(([, bytes]) => bytes !== null).map(([name, bytes]) => [name, `${number(bytes / 2 ** 20)} MiB`]),
   ]);
   addRows(byId("settings"), flattened(run.settings ?? {}, []));

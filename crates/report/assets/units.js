@@ -6,10 +6,13 @@ const FIRST = ["rp_contamination", "isi_violations_ratio", "firing_rate", "snr",
 const known = [...data.columns.entries()].filter(([at]) => units.some((unit) => unit.values[at] !== null));
 const metrics = known.sort(([, a], [, b]) => FIRST.indexOf(b) - FIRST.indexOf(a));
 const isOverruled = (unit) => unit.verdict && unit.verdict !== unit.label?.toLowerCase();
+const identityOf = ({ id, identity }) =>
+  identity && (identity.candidate === id ? "kept" : identity.candidate === null ? "new" : "doubtful");
 // A column is its heading, its value for a unit, and how that is written.
 const columns = [
   ["unit", (unit) => unit.id, plain],
   ["label", (unit) => unit.label, plain],
+  ...(run?.day ? [["identity", identityOf, plain]] : []),
   ["channel", (unit) => columnOf(mainChannel(unit)), plain],
   ["depth (µm)", (unit) => unit.position?.[1], (depth) => number(Math.round(depth))],
   ["spikes", (unit) => unit.spikes, number],
@@ -21,7 +24,19 @@ const MOST_FILTERS = 12;
 const rows = new Map();
 let chosen;
 
+function describeIdentity(unit) {
+  const confidence = () => `with a confidence of ${unit.identity.confidence.toFixed(2)}`;
+  const sentences = {
+    kept: () => `It is the earlier unit ${unit.id}, ${confidence()}.`,
+    doubtful: () => `It has a new id, but may be the earlier unit ${unit.identity.candidate}, ${confidence()}.`,
+    new: () => "It has a new id, and no earlier unit is named for it.",
+  };
+  byId("identity").textContent = sentences[identityOf(unit)]?.() ?? "";
+  byId("identity").hidden = !unit.identity;
+}
+
 function describe(unit) {
+  describeIdentity(unit);
   byId("unit-name").textContent = `Unit ${unit.id}`;
   const rate = `${number(unit.spikes / (span[1] - span[0]))} Hz`;
   byId("unit-note").textContent = [unit.label, counted(unit.spikes, "spike"), rate].filter(Boolean).join(" · ");
@@ -70,6 +85,7 @@ function setUpFilters() {
   const filters = [
     { name: "all", kept: units },
     ...labels.map((label) => ({ name: label, kept: units.filter((unit) => labelOf(unit) === label) })),
+    ...["kept", "doubtful", "new"].map((name) => ({ name, kept: units.filter((unit) => identityOf(unit) === name) })),
     { name: "curated", kept: units.filter((unit) => unit.parts.length) },
   ].filter(({ kept }) => kept.length);
   offer(byId("filters"), filters.map(({ name, kept }) => `${name} (${number(kept.length)})`), (index) => {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rayon::prelude::*;
 use spikecube_base::{add_scaled, dot, median};
-use spikecube_io::phy::Folder;
+use spikecube_io::phy::{self, Folder};
 use spikecube_model::record::Record;
 
 use crate::{run, thin::spread, waveform::Waveform};
@@ -29,6 +29,8 @@ pub(crate) struct Cluster {
 /// The spikes of a cluster that have one template.
 pub(crate) struct Part {
     pub template: u32,
+    /// The id that the sorter gave those spikes.
+    pub unit: u32,
     pub spikes: usize,
     /// Whether no other cluster has any of that template's.
     pub is_whole: bool,
@@ -47,6 +49,8 @@ pub(crate) struct Clusters {
     /// By ascending id.
     pub list: Vec<Cluster>,
     pub templates: BTreeMap<u32, Template>,
+    /// The id of each template's unit, if they follow an earlier day's.
+    pub ids: Vec<u32>,
 }
 
 impl Template {
@@ -59,7 +63,7 @@ impl Template {
 impl Cluster {
     /// Whether it is exactly the sorter's unit of the same number.
     pub fn is_unchanged(&self) -> bool {
-        matches!(&self.parts[..], [only] if only.is_whole && only.template == self.id)
+        matches!(&self.parts[..], [only] if only.is_whole && only.unit == self.id)
     }
 }
 
@@ -68,13 +72,26 @@ pub(crate) fn spike_templates(folder: &Folder) -> &[u32] {
     folder.spike_templates.as_deref().unwrap_or(folder.sorting.units())
 }
 
+/// The ascending spikes of each cluster.
+fn members(ids: &[u32]) -> BTreeMap<u32, Vec<usize>> {
+    type Members = BTreeMap<u32, Vec<usize>>;
+    let add = |mut members: Members, (spike, &id): (usize, &u32)| {
+        members.entry(id).or_default().push(spike);
+        members
+    };
+    let join = |mut earlier: Members, later: Members| {
+        later.into_iter().for_each(|(id, spikes)| earlier.entry(id).or_default().extend(spikes));
+        earlier
+    };
+    ids.par_iter().enumerate().with_min_len(1 << 16).fold(Members::new, add).reduce(Members::new, join)
+}
+
 impl Clusters {
     pub fn new(folder: &Folder, record: Option<&Record>) -> Self {
-        let mut members = BTreeMap::<u32, Vec<usize>>::new();
-        for (spike, &id) in folder.sorting.units().iter().enumerate() {
-            members.entry(id).or_default().push(spike);
-        }
-        let mut list: Vec<_> = members.into_par_iter().map(|(id, spikes)| gathered(folder, id, spikes)).collect();
+        let members = members(folder.sorting.units());
+        let day = record.and_then(|record| record.day.as_ref()).filter(|_| folder.spike_templates.is_some());
+        let ids: Vec<u32> = day.iter().flat_map(|day| &day.units).map(|unit| unit.id).collect();
+        let mut list: Vec<_> = members.into_par_iter().map(|(id, spikes)| gathered(folder, &ids, id, spikes)).collect();
         let mut used = BTreeSet::new();
         let parts = list.iter().flat_map(|cluster| &cluster.parts);
         let shared: BTreeSet<u32> =
@@ -93,7 +110,7 @@ impl Clusters {
         };
         let templates = used.into_par_iter().filter_map(template).collect();
         list.par_iter_mut().for_each(|cluster| cluster.waveform = mean_waveform(folder, cluster, &templates, gains));
-        Self { list, templates }
+        Self { list, templates, ids }
     }
 
     /// The peak of a spike, from its amplitude and its own template; `None` without amplitudes.
@@ -104,12 +121,14 @@ impl Clusters {
     }
 }
 
-fn gathered(folder: &Folder, id: u32, mut spikes: Vec<usize>) -> Cluster {
+fn gathered(folder: &Folder, ids: &[u32], id: u32, mut spikes: Vec<usize>) -> Cluster {
     spikes.shrink_to_fit();
     let mut parts = BTreeMap::new();
     for &spike in &spikes {
         let template = spike_templates(folder)[spike];
-        let part = parts.entry(template).or_insert(Part { template, spikes: 0, is_whole: true, amplitude_sum: 0.0 });
+        let empty =
+            || Part { template, unit: phy::unit_id(ids, template), spikes: 0, is_whole: true, amplitude_sum: 0.0 };
+        let part = parts.entry(template).or_insert_with(empty);
         let amplitude = folder.amplitudes.as_ref().map(|all| all[spike]).filter(|amplitude| amplitude.is_finite());
         part.spikes += 1;
         part.amplitude_sum += f64::from(amplitude.unwrap_or(1.0).abs());

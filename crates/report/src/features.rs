@@ -44,10 +44,13 @@ impl Scatter {
         let [of_a, of_b] =
             clusters.map(|cluster| features.channels(cluster.parts[0].template as usize).collect::<Vec<_>>());
         let on = |&channel: &usize| (0..features.components()).map(move |component| Feature { channel, component });
-        let value = |spike: usize, feature: Feature| features.get(spike, feature.channel, feature.component);
+        let spikes =
+            clusters.map(|cluster| plotted(cluster).filter_map(|spike| features.of(spike)).collect::<Vec<_>>());
+        let value =
+            |spike: &dyn Fn(usize, usize) -> Option<f32>, feature: Feature| spike(feature.channel, feature.component);
         let scored = |feature: Feature| {
             let values: [Vec<f32>; 2] =
-                clusters.map(|cluster| plotted(cluster).filter_map(|spike| value(spike, feature)).collect());
+                spikes.each_ref().map(|own| own.iter().filter_map(|spike| value(spike, feature)).collect());
             Some(Scored { feature, spikes: values[0].len() + values[1].len(), separation: separation(&values)? })
         };
         let mut shared: Vec<_> =
@@ -56,8 +59,8 @@ impl Scatter {
         shared.sort_by(|a, b| b.spikes.cmp(&a.spikes).then(b.separation.total_cmp(&a.separation)));
         let axes = [shared.first()?.feature, shared.get(1)?.feature];
 
-        let point = |spike: usize| Some([value(spike, axes[0])?, value(spike, axes[1])?]);
-        let points = clusters.map(|cluster| plotted(cluster).filter_map(point).collect::<Vec<_>>());
+        let point = |spike| Some([value(spike, axes[0])?, value(spike, axes[1])?]);
+        let points = spikes.each_ref().map(|own| own.iter().filter_map(|spike| point(spike)).collect::<Vec<_>>());
         let values = [0, 1].map(|axis| {
             let along: Vec<_> = points.iter().flatten().map(|point| point[axis]).collect();
             Packed::new(&along, along.len())

@@ -113,7 +113,7 @@ pub(crate) fn all(
     let rate = review.folder.sorting.sample_rate();
     let sizes = review.traces.as_ref().map(|traces| sizes(traces, &clusters, review.clock.span(), rate));
     let sizes = sizes.and_then(|sizes| unless_failed(sizes, "the recording", warnings));
-    let has_model = review.record.is_some() && review.path.join("sort_model.json").exists();
+    let has_model = review.record.is_some() && sort_model::is_in(&review.path);
     let mut artefacts: Vec<u64> =
         review.record.iter().flat_map(|record| &record.artefacts).flat_map(|class| &class.samples).copied().collect();
     artefacts.sort_unstable();
@@ -229,7 +229,7 @@ impl Judge<'_> {
         let limits = self.review.limits();
         let censored_ms = self.censored_ms(cluster);
         let violations = train.refractory_violations(limits.refractory_ms, censored_ms)?;
-        let says_nothing = violations.count == 0 && train.is_too_sparse(limits.refractory_ms, censored_ms)?;
+        let contamination = train.if_telling(violations, limits.refractory_ms, censored_ms)?.ratio;
         let mut evidence = Evidence::default();
         evidence.spikes = cluster.spikes.len();
         evidence.firing_rate = train.firing_rate();
@@ -243,13 +243,13 @@ impl Judge<'_> {
             label: label(&evidence, &limits),
             reason: evidence.reason(&limits),
             accuracy: evidence.estimated_accuracy().min(1.0 - unlike),
-            contamination: if says_nothing { f64::NAN } else { violations.ratio },
+            contamination,
         };
         if judged.label != Label::Noise && unlike > limits.max_contamination.min(1.0 - limits.min_accuracy) {
             let percent = 100.0 * unlike;
             judged.label = Label::Mua;
             judged.reason = format!("it was merged from units of unlike waveforms: {percent:.0}% of its spikes differ");
-        } else if judged.label == Label::Good && missed.is_nan() && says_nothing {
+        } else if judged.label == Label::Good && missed.is_nan() && contamination.is_nan() {
             judged.label = Label::Mua;
             judged.accuracy = f64::NAN;
             judged.reason = format!("its {} spikes are too few to judge", cluster.spikes.len());
@@ -266,7 +266,7 @@ impl Judge<'_> {
         let all = folder.amplitudes.as_ref()?;
         let mut means = Matched { missed: 0.0, template_norm: 0.0, size: 0.0 };
         for part in &cluster.parts {
-            let template = busiest(model, part.template)?;
+            let template = busiest(model, part.unit)?;
             let own = cluster.spikes.iter().filter(|&&spike| spike_templates(folder)[spike] == part.template);
             let amplitudes: Vec<f32> = own.map(|&spike| all[spike]).collect();
             let energy = f64::from(template.energy());

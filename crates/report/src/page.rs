@@ -114,27 +114,31 @@ pub(crate) fn report(review: &Review) -> String {
     let judge = |(cluster, measured)| Judged::new(review, cluster, measured, &columns);
     let judged = clusters.list.iter().zip(measured).map(judge).collect();
 
-    let recorded = review.traces.as_ref().and_then(|traces| {
-        let excerpts = measure::unless_failed(excerpts(review, traces), "the recording", &mut warnings)?;
-        Some(Recorded { unit: traces.unit, excerpts })
+    let of_features = || {
+        let plotted: Vec<_> = clusters.list.iter().flat_map(features::plotted).collect();
+        let features = SpikeFeatures::read(&review.path, folder, &plotted);
+        (pairs(review, features.as_ref().ok().and_then(Option::as_ref)), features.map(drop))
+    };
+    let of_traces = || review.traces.as_ref().map(|traces| (traces.unit, excerpts(review, traces)));
+    let (traces, ((pairs, features), common)) =
+        rayon::join(of_traces, || rayon::join(of_features, || Common::new(review)));
+    let recorded = traces.and_then(|(unit, excerpts)| {
+        Some(Recorded { unit, excerpts: measure::unless_failed(excerpts, "the recording", &mut warnings)? })
     });
-    let plotted: Vec<_> = clusters.list.iter().flat_map(features::plotted).collect();
-    let features = SpikeFeatures::read(&review.path, folder, &plotted);
-    let features = measure::unless_failed(features, "the features", &mut warnings).flatten();
+    measure::unless_failed(features, "the features", &mut warnings);
 
     let stored = |channel: usize| {
         let column = folder.channel_map.as_ref().and_then(|map| map.get(channel));
         column.map_or(channel, |&column| column as usize)
     };
     let from_format_2 = record.as_ref().filter(|record| record.format_version >= 2);
-    let common = Common::new(review);
     let data = Report {
         drift: DriftMap::new(review, &common.units),
         noise: from_format_2.and_then(|record| NoiseMap::new(record.noise.as_ref()?, stored)),
         artefacts: from_format_2.map(|record| Artefacts::new(&record.artefacts, clock, stored)),
         run: record.clone().map(run::thinned),
         bin_ms: unit::bin_ms(folder.sorting.sample_rate()),
-        pairs: pairs(review, features.as_ref()),
+        pairs,
         common,
         warnings,
         columns,

@@ -6,11 +6,11 @@ use std::{
     path::PathBuf,
 };
 
-use spikecube_model::{Label, Result};
+use spikecube_io::phy;
+use spikecube_model::{Identity, Label, Result};
 
 use crate::{
     Measured, Review,
-    cluster::spike_templates,
     measure::{self, names},
     save,
 };
@@ -47,9 +47,11 @@ impl Review<'_> {
         let clusters = measure::all(self, is_kept, lacks, &mut warnings);
 
         // SpikeInterface drops a unit that any one table lacks, and pairs the rest with the templates by their order.
-        let used: BTreeSet<_> = spike_templates(&self.folder).iter().chain(clusters.iter().map(|c| &c.id)).collect();
+        let parts = self.clusters.list.iter().flat_map(|cluster| &cluster.parts);
+        let used: BTreeSet<u32> = parts.map(|part| part.unit).chain(clusters.iter().map(|c| c.id)).collect();
         let templates = self.folder.templates.as_ref().map_or(0, |templates| templates.shape[0] as u32);
-        let empty: Vec<u32> = (0..templates).filter(|template| !used.contains(template)).collect();
+        let ids = (0..templates).map(|template| phy::unit_id(&self.clusters.ids, template));
+        let empty: Vec<u32> = ids.filter(|id| !used.contains(id)).collect();
 
         let mut numbers = BTreeMap::new();
         for name in names(self) {
@@ -64,6 +66,21 @@ impl Review<'_> {
         let mut texts = BTreeMap::from([(REASON.to_owned(), column(|cluster| &cluster.reason, "no spikes"))]);
         texts.extend(is_ours.then(|| (SORTERS_VERDICT.to_owned(), verdicts.clone())));
         texts.insert(VERDICT.to_owned(), verdicts);
+
+        if let Some(day) = self.record.as_ref().and_then(|record| record.day.as_ref()) {
+            // Phy hands a parent's identity on to a merged or split cluster, which is no earlier unit.
+            let of = |cluster: &Measured| day.units.iter().find(|unit| unit.id == cluster.id && !cluster.is_curated);
+            let rows =
+                clusters.iter().map(|cluster| (cluster.id, of(cluster))).chain(empty.iter().map(|&id| (id, None)));
+            let identities: Vec<(u32, Option<&Identity>)> = rows.collect();
+            let word = |&(id, unit): &(u32, Option<&Identity>)| (id, unit.map_or("none", Identity::as_str).to_owned());
+            texts.insert("identity".to_owned(), identities.iter().map(word).collect());
+            let column = |value: fn(&Identity) -> Option<f64>| {
+                identities.iter().map(|&(id, unit)| (id, unit.and_then(value).unwrap_or(f64::NAN))).collect()
+            };
+            numbers.insert("identity_candidate".to_owned(), column(|unit| unit.candidate.map(f64::from)));
+            numbers.insert("identity_confidence".to_owned(), column(|unit| unit.candidate.and(Some(unit.confidence))));
+        }
 
         let copies = self.copy_tables(numbers.keys().chain(texts.keys()))?;
         numbers.iter().try_for_each(|(name, rows)| self.write_table(name, rows))?;

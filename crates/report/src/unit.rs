@@ -62,7 +62,7 @@ impl Unit {
         let parts = shown.iter().map(|part| {
             let own = cluster.spikes.iter().filter(|&&spike| templates[spike] == part.template);
             let amplitude = finite_median(own.filter_map(|&spike| clusters.peak(folder, spike))).map(short);
-            Part { unit: part.template, spikes: part.spikes, is_whole: part.is_whole, amplitude }
+            Part { unit: part.unit, spikes: part.spikes, is_whole: part.is_whole, amplitude }
         });
         let part_of = |spike: usize| shown.iter().position(|part| part.template == templates[spike]).unwrap_or(PARTS);
 

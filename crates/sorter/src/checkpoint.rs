@@ -103,14 +103,20 @@ impl Stage for Matched {
     const NAME: &str = "spikes";
 
     fn save(&self, folder: &Path) -> Result<()> {
-        save_array(&folder.join("times.npy"), &self.spikes.times)?;
-        save_array(&folder.join("templates.npy"), &self.spikes.templates)?;
-        save_array(&folder.join("amplitudes.npy"), &self.spikes.amplitudes)?;
-        save_array(&folder.join("positions.npy"), self.spikes.positions.as_flattened())?;
-        let drawn: Vec<u64> = self.features.rows().flat_map(|(template, draw, _)| [template.into(), draw]).collect();
-        save_array(&folder.join("drawn.npy"), &drawn)?;
-        let features: Vec<&[f32]> = self.features.rows().map(|(.., features)| features).collect();
-        save_array(&folder.join("sample.npy"), &features.concat())?;
+        let spikes = || {
+            save_array(&folder.join("times.npy"), &self.spikes.times)?;
+            save_array(&folder.join("templates.npy"), &self.spikes.templates)?;
+            save_array(&folder.join("amplitudes.npy"), &self.spikes.amplitudes)?;
+            save_array(&folder.join("positions.npy"), self.spikes.positions.as_flattened())
+        };
+        let sample = || {
+            let rows = self.features.rows().map(|(template, draw, features)| ([template.into(), draw], features));
+            let (drawn, features): (Vec<[u64; 2]>, Vec<&[f32]>) = rows.unzip();
+            save_array(&folder.join("drawn.npy"), drawn.as_flattened())?;
+            save_array(&folder.join("sample.npy"), &features.concat())
+        };
+        let (spikes, sample) = rayon::join(spikes, sample);
+        spikes.and(sample)?;
         save_json(&folder.join("matched.json"), self)
     }
 
@@ -126,7 +132,7 @@ impl Stage for Matched {
         for (&[template, draw], features) in
             drawn.iter().zip(features.chunks(features.len().checked_div(drawn.len()).unwrap_or(0).max(1)))
         {
-            matched.features.insert(template as u32, draw, features.to_vec());
+            matched.features.insert(template as u32, draw, features);
         }
         Ok(matched)
     }

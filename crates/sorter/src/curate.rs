@@ -1,5 +1,7 @@
 //! From every template's spikes to the final units, with their metrics and labels.
 
+use std::collections::BTreeMap;
+
 use rayon::prelude::*;
 use spikecube_analysis::{
     curate::{
@@ -10,11 +12,11 @@ use spikecube_analysis::{
     metrics::{Measures, Quality, Train},
 };
 use spikecube_base::dot;
-use spikecube_model::{Label, Probe, SortModel, Sorting, UnitTemplate, Warning};
+use spikecube_model::{Day, Label, Probe, SortModel, Sorting, UnitTemplate, Warning};
 
 use crate::{
-    Error, Outcome, Result, isolation::FeatureSpace, matcher::Matched, preprocess::Region, settings::stage_options,
-    unwhiten::Unwhitener,
+    Outcome, Result, UnitInFile, isolation::FeatureSpace, matcher::Matched, preprocess::Region,
+    settings::stage_options, unwhiten::Unwhitener,
 };
 
 /// The metrics that follow SpikeInterface's.
@@ -43,6 +45,8 @@ stage_options! {
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct Unit {
+    /// Its id, which its spikes have. Ids count from 0 without a gap, unless they [follow](crate::follow) an earlier day's.
+    pub id: u32,
     /// The sorter's verdict.
     pub label: Label,
     /// Why, in a few words.
@@ -75,7 +79,7 @@ impl Unit {
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct Curated {
-    /// The units; the index of each is its id.
+    /// The units, by ascending id.
     pub units: Vec<Unit>,
     /// The spikes that have a unit.
     pub sorting: Sorting,
@@ -85,37 +89,52 @@ pub struct Curated {
     pub positions: Vec<[f32; 2]>,
     /// For every spike that was matched, whether it is among them.
     pub kept: Vec<bool>,
+    /// What [`follow`](crate::follow) said of the units, where a sort has called it.
+    pub(crate) day: Option<Day>,
+    /// The same of [`measure_files`](crate::measure_files).
+    pub(crate) by_file: Vec<UnitInFile>,
+}
+
+impl Curated {
+    /// The index in `units` of each spike's unit.
+    pub(crate) fn spike_indices(&self) -> Vec<u32> {
+        let index = |&id: &u32| self.units.partition_point(|unit| unit.id < id) as u32;
+        self.sorting.units().par_iter().map(index).collect()
+    }
 }
 
 /// Decides which of a model's templates are dropped and which are one unit, writes that into the model, and then
 /// [measures the units](measure_units). Fails as that does.
 pub fn curate(model: &mut SortModel, matched: &Matched, options: &CurateOptions) -> Result<Outcome<Curated>> {
+    assign(model, matched, options)?;
+    measure_units(model, matched, options)
+}
+
+/// Writes each template's unit into the model. The ids start afresh, so no earlier day's are left.
+pub(crate) fn assign(model: &mut SortModel, matched: &Matched, options: &CurateOptions) -> Result<()> {
     options.check()?;
     let units = assign_units(model, &matched.spikes, matched.span.clone(), options.refractory_ms)?;
     model.templates.list.iter_mut().zip(units).for_each(|(template, unit)| template.unit = unit);
-    measure_units(model, matched, options)
+    model.absent.clear();
+    Ok(())
 }
 
 /// Gives each spike to its template's unit, removes a unit's second spike within 0.5 ms, and measures and labels the units.
 ///
-/// Fails on an option out of range, on a model or spikes whose parts disagree, and unless the units' ids run from 0
-/// without a gap.
+/// Fails on an option out of range, and on a model or spikes whose parts disagree.
 pub fn measure_units(model: &SortModel, matched: &Matched, options: &CurateOptions) -> Result<Outcome<Curated>> {
     options.check()?;
     model.check()?;
     let templates = &model.templates.list;
     let spikes = &matched.spikes;
     spikes.check(templates.len())?;
-    let main_templates = main_templates(model, matched)?;
+    let main_templates = main_templates(model, matched);
     let energies: Vec<f32> = templates.iter().map(|template| template.energy()).collect();
     let scale = |template: usize| {
-        templates[template]
-            .unit
-            .map_or(1.0, |unit| (energies[template] / energies[main_templates[unit as usize]]).sqrt())
+        templates[template].unit.map_or(1.0, |unit| (energies[template] / energies[main_templates[&unit]]).sqrt())
     };
     let probe = model.preprocessing.sorted_probe()?;
-    let mut trains = vec![Vec::new(); templates.len()];
-    spikes.templates.iter().zip(&spikes.times).for_each(|(&template, &time)| trains[template as usize].push(time));
+    let trains = spikes.by_template(&spikes.times, templates.len());
     let judge = Judge {
         rivals: Rivals::new(model, &probe, &matched.span, &trains)?,
         features: FeatureSpace::new(model, &matched.features)?,
@@ -128,18 +147,19 @@ pub fn measure_units(model: &SortModel, matched: &Matched, options: &CurateOptio
         options,
     };
 
-    let mut members = vec![Vec::new(); main_templates.len()];
+    let ids: Vec<u32> = main_templates.keys().copied().collect();
+    let indices: Vec<Option<usize>> = templates.iter().map(|own| ids.binary_search(&own.unit?).ok()).collect();
+    let mut members = vec![Vec::new(); ids.len()];
     for (spike, &template) in spikes.templates.iter().enumerate() {
-        if let Some(unit) = templates[template as usize].unit {
-            members[unit as usize].push(spike);
+        if let Some(index) = indices[template as usize] {
+            members[index].push(spike);
         }
     }
-    let described =
-        members.par_iter_mut().zip(&main_templates).map(|(members, &template)| judge.unit(members, template));
+    let described = members.par_iter_mut().zip(&ids).map(|(members, &id)| judge.unit(id, members, main_templates[&id]));
     let units: Vec<Unit> = described.collect::<Result<_>>()?;
 
     let mut spike_units = vec![NO_UNIT; spikes.len()];
-    for (members, unit) in members.into_iter().zip(0..) {
+    for (members, unit) in members.into_iter().zip(ids) {
         members.into_iter().for_each(|spike| spike_units[spike] = unit);
     }
     let kept: Vec<bool> = spike_units.iter().map(|&unit| unit != NO_UNIT).collect();
@@ -147,7 +167,7 @@ pub fn measure_units(model: &SortModel, matched: &Matched, options: &CurateOptio
     let rows = || (0..spikes.len()).filter(|&spike| kept[spike]);
     let times = rows().map(|spike| spikes.times[spike]).collect();
     let mut warnings = Vec::from_iter(absences(model, &units));
-    let artefacts: Vec<u32> = (0..).zip(&units).filter(|(_, unit)| unit.artefact.is_some()).map(|(id, _)| id).collect();
+    let artefacts: Vec<u32> = units.iter().filter(|unit| unit.artefact.is_some()).map(|unit| unit.id).collect();
     warnings.extend((!artefacts.is_empty()).then_some(Warning::ArtefactUnits { units: artefacts }));
     let curated = Curated {
         sorting: Sorting::new(model.preprocessing.sample_rate, times, spike_units)?,
@@ -155,28 +175,25 @@ pub fn measure_units(model: &SortModel, matched: &Matched, options: &CurateOptio
         positions: rows().map(|spike| spikes.positions[spike]).collect(),
         units,
         kept,
+        day: None,
+        by_file: Vec::new(),
     };
     Ok(Outcome { value: curated, warnings })
 }
 
 /// Each unit's template with most spikes; the first, of equals.
-fn main_templates(model: &SortModel, matched: &Matched) -> Result<Vec<usize>> {
+fn main_templates(model: &SortModel, matched: &Matched) -> BTreeMap<u32, usize> {
     let templates = &model.templates.list;
     let mut counts = vec![0usize; templates.len()];
     matched.spikes.templates.iter().for_each(|&template| counts[template as usize] += 1);
-    let mut main = std::collections::BTreeMap::<u32, usize>::new();
+    let mut main = BTreeMap::<u32, usize>::new();
     for (index, unit) in templates.iter().enumerate().filter_map(|(index, template)| Some((index, template.unit?))) {
         let best = main.entry(unit).or_insert(index);
         if counts[index] > counts[*best] {
             *best = index;
         }
     }
-    match main.keys().zip(0..).find(|(unit, expected)| *unit != expected) {
-        Some((_, missing)) => {
-            Err(Error::invalid(format!("no template has the unit {missing}: number units from 0 on")))
-        }
-        None => Ok(main.into_values().collect()),
-    }
+    main
 }
 
 /// That there are no units, or none on some shanks.
@@ -243,7 +260,7 @@ impl Judge<'_> {
     }
 
     /// The unit of the spikes `members`, from which duplicates are removed.
-    fn unit(&self, members: &mut Vec<usize>, index: usize) -> Result<Unit> {
+    fn unit(&self, id: u32, members: &mut Vec<usize>, index: usize) -> Result<Unit> {
         let preprocessing = &self.model.preprocessing;
         let template = &self.model.templates.list[index];
         let spikes = &self.matched.spikes;
@@ -293,8 +310,8 @@ impl Judge<'_> {
         let mut metrics = quality.columns();
         let own = [peak * preprocessing.unit_uv, evidence.missed, energy.sqrt(), evidence.estimated_accuracy()];
         metrics.extend(OWN_METRICS.into_iter().zip(own));
-        let says_nothing = violations.count == 0 && train.is_too_sparse(self.options.refractory_ms, DUPLICATE_MS)?;
         Ok(Unit {
+            id,
             label: label(&evidence, &limits),
             reason: evidence.reason(&limits),
             channel: channel.index,
@@ -302,7 +319,7 @@ impl Judge<'_> {
             metrics,
             template: index,
             waveform: waveform.iter().map(|value| value * preprocessing.unit_uv as f32).collect(),
-            contamination: if says_nothing { f64::NAN } else { violations.ratio },
+            contamination: train.if_telling(violations, self.options.refractory_ms, DUPLICATE_MS)?.ratio,
             artefact,
         })
     }

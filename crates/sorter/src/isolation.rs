@@ -1,8 +1,9 @@
 //! Each unit's isolation from its neighbours, in the features that Phy shows.
 
+use rayon::prelude::*;
 use spikecube_analysis::metrics::{Isolation, isolation};
 use spikecube_core::Device;
-use spikecube_model::SortModel;
+use spikecube_model::{SortModel, UnitTemplate};
 use spikecube_synapse::Neighbourhoods;
 
 use crate::{FEATURE_COMPONENTS, FeatureSample, Result, matcher::feature_neighbourhoods};
@@ -12,13 +13,18 @@ const CHANNELS: usize = 4;
 
 pub(crate) struct FeatureSpace<'a> {
     model: &'a SortModel,
-    sample: &'a FeatureSample,
+    /// For each template that has a unit, `[spike, component, channel]`.
+    features: Vec<Vec<f32>>,
     near: Neighbourhoods,
 }
 
 impl<'a> FeatureSpace<'a> {
-    pub fn new(model: &'a SortModel, sample: &'a FeatureSample) -> Result<Self> {
-        Ok(Self { model, sample, near: feature_neighbourhoods(&Device::host(), &model.preprocessing)? })
+    pub fn new(model: &'a SortModel, sample: &FeatureSample) -> Result<Self> {
+        let of = |(index, template): (usize, &UnitTemplate)| {
+            sample.of(index).take_while(|_| template.unit.is_some()).collect::<Vec<_>>().concat()
+        };
+        let features = model.templates.list.par_iter().enumerate().map(of).collect();
+        Ok(Self { model, features, near: feature_neighbourhoods(&Device::host(), &model.preprocessing)? })
     }
 
     /// Of the unit whose main template this is, from the units whose features reach all of its channels.
@@ -33,7 +39,7 @@ impl<'a> FeatureSpace<'a> {
             let place = |channel: &u32| reached.iter().position(|own| own == channel);
             let Some(places) = channels.iter().map(place).collect::<Option<Vec<usize>>>() else { continue };
             let points = if template.unit == templates[main].unit { &mut own } else { &mut others };
-            for component in self.sample.of(index).flat_map(|features| features.chunks_exact(self.near.width())) {
+            for component in self.features[index].chunks_exact(self.near.width()) {
                 points.extend(places.iter().map(|&place| component[place]));
             }
         }

@@ -1,16 +1,18 @@
 //! The stages of a sort, in order.
 
-use std::ops::Range;
+use std::{ops::Range, sync::Arc};
 
 use spikecube_core::Device;
 use spikecube_io::events;
-use spikecube_model::{SortModel, Sorting, Source, Warning};
+use spikecube_model::{Day, SortModel, Sorting, Source, Warning};
 
 use crate::{
-    Curated, Event, Matched, Matcher, Observer, Outcome, Result, Settings, Unit,
+    Curated, Earlier, Event, Matched, Matcher, Observer, Outcome, Result, Settings, Unit, UnitInFile,
+    by_file::measure_files,
     calibrate::{CalibrateOptions, calibrate, learn_stimuli},
     checkpoint::Checkpoints,
-    curate::{curate, measure_units},
+    curate::measure_units,
+    days::curate_after,
     learn::{LearnOptions, learn},
     motion::{estimate_motion, identity, register},
     preprocess::margin,
@@ -32,11 +34,18 @@ pub struct Options {
     pub memory_budget: Option<u64>,
     /// The stimuli whose artefacts are to be subtracted. Wide artefacts are found without them.
     pub events: Vec<Event>,
+    /// The model of an earlier day, whose ids the units of a sort [carry on](crate::follow). Only a sort reads it.
+    pub earlier: Option<Earlier>,
 }
 
 impl Options {
     fn stream_options(&self, chunk_s: f64) -> StreamOptions {
         StreamOptions { chunk_s, start_s: self.start_s, end_s: self.end_s, memory_budget: self.memory_budget }
+    }
+
+    /// The earlier model, if there is one. Fails unless a sort of the stream could follow it.
+    pub(crate) fn earlier_model(&self, stream: &Stream) -> Result<Option<Arc<SortModel>>> {
+        self.earlier.as_ref().map(|earlier| earlier.open(stream.info(), &self.settings)).transpose()
     }
 
     /// The stream that a sort with these options reads. Fails as [`sort`] does before it reads any.
@@ -58,14 +67,18 @@ impl Options {
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct Sorted {
-    /// Every spike; a unit's number is its index in `units`.
+    /// Every spike, with its unit's id. That is its index in `units`, unless the ids follow an earlier day's.
     pub sorting: Sorting,
     /// Each spike's size, as a multiple of its unit's template.
     pub amplitudes: Vec<f32>,
     /// Each spike's `[x, y]` on the probe, in µm.
     pub positions: Vec<[f32; 2]>,
-    /// The units, in the order of their channels.
+    /// The units, by ascending id. New ids are in the order of the channels.
     pub units: Vec<Unit>,
+    /// How they follow the units of [`Options::earlier`], if that was given.
+    pub day: Option<Day>,
+    /// Each unit in each file, if several were sorted as one.
+    pub by_file: Vec<UnitInFile>,
     /// What was learnt: the preprocessing, the motion, and the templates under their units' numbers.
     pub model: SortModel,
     /// The frames that were blanked.
@@ -96,6 +109,8 @@ impl Sorted {
             amplitudes: curated.amplitudes,
             positions: curated.positions,
             units: curated.units,
+            day: curated.day,
+            by_file: curated.by_file,
             model,
             blanked: matched.blanked,
             warnings: warnings.iter().map(Warning::to_string).collect(),
@@ -124,6 +139,21 @@ pub(crate) fn fit_stream(stream: &Stream, options: &Options, saved: &Checkpoints
     Ok(Outcome { value: model.report_to(&mut warnings), warnings })
 }
 
+/// Curates the matched spikes, with the ids of the `earlier` model if there is one, and measures the units in each file.
+pub(crate) fn finish(
+    stream: &Stream,
+    settings: &Settings,
+    earlier: Option<&SortModel>,
+    model: &mut SortModel,
+    matched: &Matched,
+) -> Result<Outcome<Curated>> {
+    let mut warnings = matched.warnings(model);
+    stream.begin("merging")?;
+    let mut curated = curate_after(earlier, model, matched, &settings.into())?.report_to(&mut warnings);
+    curated.by_file = measure_files(model, matched, &curated, &stream.info().boundaries)?.report_to(&mut warnings);
+    Ok(Outcome { value: curated, warnings })
+}
+
 /// Learns a model of a recording, in which each template is still a unit of its own. Fails as [`sort`] does.
 pub fn fit(
     source: &dyn Source,
@@ -134,17 +164,17 @@ pub fn fit(
     fit_stream(&options.stream(source, device, observer)?, options, &Checkpoints::none())
 }
 
-/// Sorts a recording, and writes nothing: [`fit`], a [`Matcher`] on every chunk, and [`curate`].
+/// Sorts a recording, and writes nothing: [`fit`], a [`Matcher`] on every chunk, and [`curate`](crate::curate).
 ///
 /// Fails at once on a setting, range or memory budget that cannot work, past 8,192 channels or 60 days, and on more
-/// than 8 channels with no probe; later on a sample that is not finite, a read that fails, or a fault of the device.
+/// than 8 channels with no probe, or an earlier model of another probe, rate or band; later on a sample that is not finite, a read that fails, or a fault of the device.
 pub fn sort(source: &dyn Source, device: &Device, options: &Options, observer: &dyn Observer) -> Result<Sorted> {
     let stream = options.stream(source, device, observer)?;
+    let earlier = options.earlier_model(&stream)?;
     let Outcome { value: mut model, mut warnings } = fit_stream(&stream, options, &Checkpoints::none())?;
     let matched = Matcher::new(device, &model)?.push_all(&stream, |_| Ok(()))?;
-    warnings.extend(matched.warnings(&model));
-    stream.begin("merging")?;
-    let curated = curate(&mut model, &matched, &(&options.settings).into())?.report_to(&mut warnings);
+    let curated =
+        finish(&stream, &options.settings, earlier.as_deref(), &mut model, &matched)?.report_to(&mut warnings);
     Ok(Sorted::new(&stream, model, matched, curated, warnings))
 }
 
@@ -182,6 +212,7 @@ pub fn apply(
     let matched = Matcher::new(device, &model)?.push_all(&stream, |_| Ok(()))?;
     warnings.extend(matched.warnings(&model));
     stream.begin("merging")?;
-    let curated = measure_units(&model, &matched, &settings.into())?.report_to(&mut warnings);
+    let mut curated = measure_units(&model, &matched, &settings.into())?.report_to(&mut warnings);
+    curated.by_file = measure_files(&model, &matched, &curated, &source.info().boundaries)?.report_to(&mut warnings);
     Ok(Sorted::new(&stream, model, matched, curated, warnings))
 }

@@ -177,7 +177,7 @@ macro_rules! stage_options {
         }
 
         impl $options {
-            fn check(&self) -> $crate::Result<()> {
+            pub(crate) fn check(&self) -> $crate::Result<()> {
                 $crate::Settings { $($name: self.$name,)+ ..$crate::Settings::default() }.check()
             }
         }

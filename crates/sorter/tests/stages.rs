@@ -1,5 +1,7 @@
 //! The public stages, the saved model and every setting, on the host.
 
+mod live;
+
 use std::{cell::Cell, env, fs, path::Path, process::Command};
 
 use spikecube_analysis::metrics::compare;

@@ -8,6 +8,7 @@ pub mod detect;
 pub mod extract;
 pub mod features;
 pub mod gmm;
+pub mod graph;
 pub mod hdbscan;
 pub mod kmeans;
 pub mod knn;

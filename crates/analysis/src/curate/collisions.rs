@@ -4,6 +4,7 @@ use rayon::prelude::*;
 use spikecube_base::{dot, ensure};
 use spikecube_model::{Preprocessing, Probe, UnitTemplate};
 
+use super::Places;
 use crate::{Result, merge::compare_waveforms};
 
 /// A template's core is where it has this share of its peak; and at those times, on this many channels nearest its main one,
@@ -69,18 +70,17 @@ pub fn collided_units(
     ensure!(spikes.len() == templates.len(), "{} counts for {} templates", spikes.len(), templates.len());
     let reach = preprocessing.samples_in(MOST_LAG_MS) as isize;
     let energies: Vec<f32> = templates.iter().map(UnitTemplate::energy).collect();
+    let places = Places::of_templates(probe, templates);
     let is_collided = |unit: usize| {
-        for (busier, template) in templates.iter().enumerate() {
-            let distance = probe.distance(templates[unit].main_channel(), template.main_channel());
+        for busier in places.near(unit, preprocessing.radius_um / 2.0) {
             let could_be = spikes[unit] < MOST_SPIKES * spikes[busier]
                 && energies[busier] >= LEAST_ENERGY
-                && energies[unit] * SIZE_RATIO.powi(2) >= energies[busier] / 2.0
-                && distance <= preprocessing.radius_um / 2.0;
-            if could_be && has_the_core_of(&templates[unit], template, reach)? {
+                && energies[unit] * SIZE_RATIO.powi(2) >= energies[busier] / 2.0;
+            if could_be && has_the_core_of(&templates[unit], &templates[busier], reach)? {
                 return Ok(true);
             }
         }
         Ok(false)
     };
-    (0..templates.len()).into_par_iter().map(is_collided).collect()
+    (0..templates.len()).into_par_iter().with_max_len(1).map(is_collided).collect()
 }

@@ -4,6 +4,7 @@ use rayon::prelude::*;
 use spikecube_base::{add_scaled, dot, ensure};
 use spikecube_model::{Preprocessing, Probe, UnitTemplate};
 
+use super::Places;
 use crate::{Result, merge::compare_waveforms};
 
 /// The larger part is centred within this time of the sum, and has at least this cosine with it.
@@ -63,20 +64,21 @@ pub fn composite_units(
     let energies: Vec<f32> = templates.iter().map(UnitTemplate::energy).collect();
     let norms = |waveform: &[f32]| waveform.chunks(samples).map(|row| dot(row, row).sqrt()).collect::<Vec<f32>>();
     let profiles: Vec<Vec<f32>> = templates.iter().map(|template| norms(&template.mean)).collect();
+    let places = Places::of_templates(probe, templates);
     let is_sum = |unit: usize, by_chance: bool| {
+        let near = places.near(unit, preprocessing.radius_um);
         let channels = &templates[unit].channels;
         let best_part = |waveform: &[f32], reach: isize, taken: usize| {
             let profile = norms(waveform);
             let mut best: Option<Part> = None;
-            for (other, template) in templates.iter().enumerate().filter(|&(other, _)| other != unit && other != taken)
-            {
-                let distance = probe.distance(templates[unit].main_channel(), template.main_channel());
+            for &other in near.iter().filter(|&&other| other != unit && other != taken) {
+                let template = &templates[other];
                 let could_be = if by_chance {
                     spikes[other] > RARER * spikes[unit]
                 } else {
                     spikes[other] >= LEAST_ALONE * spikes[unit] && energies[other] < MOST_PART_ENERGY * energies[unit]
                 };
-                if distance > preprocessing.radius_um || !could_be {
+                if !could_be {
                     continue;
                 }
                 let overlap = compare_waveforms((channels, &profile), (&template.channels, &profiles[other]), 0..=0)?;
@@ -118,5 +120,9 @@ pub fn composite_units(
             && amplitudes.iter().all(|amplitude| AMPLITUDES.contains(amplitude))
             && unexplained < MOST_LEFT * dot(&left, &left))
     };
-    (0..templates.len()).into_par_iter().map(|unit| Ok(is_sum(unit, false)? || is_sum(unit, true)?)).collect()
+    (0..templates.len())
+        .into_par_iter()
+        .with_max_len(1)
+        .map(|unit| Ok(is_sum(unit, false)? || is_sum(unit, true)?))
+        .collect()
 }

@@ -3,6 +3,7 @@
 use rayon::prelude::*;
 use spikecube_model::{Preprocessing, Probe, UnitTemplate};
 
+use super::Places;
 use crate::{
     Result,
     merge::{compare_waveforms, count_pairs},
@@ -60,17 +61,17 @@ pub fn similarities(
     preprocessing: &Preprocessing,
 ) -> Result<Vec<Similarity>> {
     let reach = preprocessing.samples_in(MOST_LAG_MS) as isize;
-    let near = |&[a, b]: &[usize; 2]| {
-        probe.distance(templates[a].main_channel(), templates[b].main_channel()) <= preprocessing.radius_um
-    };
+    let places = Places::of_templates(probe, templates);
+    let energies: Vec<f32> = templates.iter().map(UnitTemplate::energy).collect();
     let similarity = |pair: [usize; 2]| {
         let [a, b] = pair.map(|template| &templates[template]);
         let likeness = compare_waveforms((&a.channels, &a.mean), (&b.channels, &b.mean), -reach..=reach)?;
-        let cosine = likeness.dot / (a.energy() * b.energy()).sqrt();
+        let cosine = likeness.dot / (energies[pair[0]] * energies[pair[1]]).sqrt();
         Ok(Similarity { templates: pair, cosine: cosine.clamp(0.0, 1.0) })
     };
-    let earlier = |b: usize| (0..b).map(move |a| [a, b]).filter(near);
-    (0..templates.len()).into_par_iter().flat_map_iter(earlier).map(similarity).collect()
+    let earlier =
+        |b: usize| places.near(b, preprocessing.radius_um).into_iter().filter(move |&a| a < b).map(move |a| [a, b]);
+    (0..templates.len()).into_par_iter().with_max_len(4).flat_map_iter(earlier).map(similarity).collect()
 }
 
 /// The pairs of spikes, one from each of two trains, within the refractory period.

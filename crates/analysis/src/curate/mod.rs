@@ -8,6 +8,7 @@ mod composites;
 mod displacements;
 mod label;
 mod merges;
+mod places;
 mod residuals;
 mod rivals;
 
@@ -23,6 +24,7 @@ pub use merges::{
     take_turns_with_drift,
 };
 use merges::{LEAST_COSINE_ACROSS_DRIFT, LEAST_COSINE_IN_BURSTS};
+pub use places::Places;
 use rayon::prelude::*;
 use residuals::FAINT_NORM;
 pub use residuals::{REACH_UM, Residual, commonest_lag, residual_units};
@@ -56,12 +58,10 @@ pub fn assign_units(
     let probe = preprocessing.sorted_probe().map_err(invalid)?;
     let frames = span.end.saturating_sub(span.start);
 
-    let mut trains = vec![Vec::new(); templates.len()];
-    let mut amplitudes = vec![Vec::new(); templates.len()];
-    for ((&time, &template), &amplitude) in spikes.times.iter().zip(&spikes.templates).zip(&spikes.amplitudes) {
-        trains[template as usize].push(time);
-        amplitudes[template as usize].push(amplitude);
-    }
+    let (mut trains, amplitudes) = rayon::join(
+        || spikes.by_template(&spikes.times, templates.len()),
+        || spikes.by_template(&spikes.amplitudes, templates.len()),
+    );
     let missed = |(own, template): (Vec<f32>, &UnitTemplate)| {
         let seen = missed_fraction(&own, template.energy().into(), &model.matching.for_rate(template.rate_hz));
         seen * (1.0 + (FEW_SPIKES / own.len() as f64).sqrt())

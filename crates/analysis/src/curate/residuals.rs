@@ -3,6 +3,7 @@
 use rayon::prelude::*;
 use spikecube_model::{Preprocessing, Probe, UnitTemplate};
 
+use super::Places;
 use crate::{
     Result,
     merge::{check_order, count_pairs, has_spike_near},
@@ -52,6 +53,47 @@ fn lags(own: &[u64], other: &[u64], gap: i64) -> Vec<i64> {
     lags
 }
 
+/// The spikes of many trains, in the order of time.
+struct AllSpikes {
+    /// Each one's time and train.
+    spikes: Vec<(u64, u32)>,
+    /// The time of one in each `MARKED`. These stay in the cache, where a search of all would not.
+    marks: Vec<u64>,
+    trains: usize,
+}
+
+impl AllSpikes {
+    const MARKED: usize = 16;
+
+    fn new(trains: &[Vec<u64>]) -> Self {
+        let mut spikes = Vec::with_capacity(trains.iter().map(Vec::len).sum());
+        trains.iter().zip(0..).for_each(|(times, train)| spikes.extend(times.iter().map(|&time| (time, train))));
+        spikes.par_sort_unstable_by_key(|&(time, _)| time);
+        let marks = spikes.iter().step_by(Self::MARKED).map(|&(time, _)| time).collect();
+        Self { spikes, marks, trains: trains.len() }
+    }
+
+    /// For each train, its pairs with the spikes `own` that are at most `gap` apart.
+    fn close_to(&self, own: &[u64], gap: u64) -> Vec<u32> {
+        let marks_before = |time: u64| self.marks.partition_point(|&mark| mark < time);
+        let near = |&time: &u64| {
+            let times = time.saturating_sub(gap)..time.saturating_add(gap + 1);
+            let first = marks_before(times.start).saturating_sub(1);
+            let count = self.marks[first..].iter().take_while(|&&mark| mark < times.end).count();
+            (&self.spikes[first * Self::MARKED..self.spikes.len().min((first + count) * Self::MARKED)], times)
+        };
+        let mut pairs = vec![0u32; self.trains];
+        // All are looked up before any is read, so that their cache misses overlap.
+        for (spikes, times) in own.iter().map(near).collect::<Vec<_>>() {
+            for (time, train) in spikes {
+                let count = &mut pairs[*train as usize];
+                *count = count.saturating_add((times.start <= *time) as u32 & (*time < times.end) as u32);
+            }
+        }
+        pairs
+    }
+}
+
 /// The median of the most `lags` that lie within `tolerance` of one value, and their number.
 fn commonest(lags: &[i64], tolerance: i64) -> (i64, usize) {
     let count = |first: usize| lags[first..].partition_point(|&lag| lag <= lags[first] + 2 * tolerance);
@@ -92,25 +134,24 @@ pub fn residual_units(
     let gap = preprocessing.samples() as i64;
     let tolerance = tolerance(preprocessing);
     let norms: Vec<f32> = templates.iter().map(|template| template.energy().sqrt()).collect();
+    let places = Places::of_templates(probe, templates);
+    let all = AllSpikes::new(trains);
     let judge = |unit: usize| {
         let own = &trains[unit];
+        let pairs = all.close_to(own, gap as u64);
         let is_faint = norms[unit] < FAINT_NORM;
         let mut leaders = Vec::new();
         let mut best: Option<Residual> = None;
         let mut by_chance = 0.0;
-        for other in (0..templates.len()).filter(|&other| norms[other] > norms[unit]) {
-            let distance = probe.distance(templates[unit].main_channel(), templates[other].main_channel());
-            if distance > REACH_UM {
-                continue;
-            }
+        for other in places.near(unit, REACH_UM).into_iter().filter(|&other| norms[other] > norms[unit]) {
             let train = &trains[other];
-            let lags = lags(own, train, gap);
+            let close = f64::from(pairs[other]);
             let mut chance = (own.len() * train.len()) as f64 * (2 * gap + 1) as f64 / frames as f64;
-            if lags.len() as f64 <= TIMES_CHANCE * chance + SPARE_PAIRS
-                && (lags.len() as f64) < MOST_LED * own.len() as f64
-            {
+            if close <= TIMES_CHANCE * chance + SPARE_PAIRS && close < MOST_LED * own.len() as f64 {
                 continue;
             }
+            let distance = probe.distance(templates[unit].main_channel(), templates[other].main_channel());
+            let lags = lags(own, train, gap);
             let [from, to] = FLANK_WINDOWS.map(|windows| windows * gap);
             let flanks = count_pairs(own, train, from..=to)? + count_pairs(own, train, -to..=-from)?;
             chance = chance.max(flanks as f64 * gap as f64 / (to - from) as f64);
@@ -118,12 +159,15 @@ pub fn residual_units(
             let locked_by_chance = chance * tolerance as f64 / gap as f64;
             let is_locked = locked as f64 > TIMES_CHANCE * locked_by_chance + SPARE_PAIRS
                 && locked as f64 > MOST_LED * (lags.len() as f64 - chance).max(MOST_LED * own.len() as f64);
-            let is_variation = distance <= preprocessing.radius_um
-                && (is_faint || norms[unit] < VARIATION * norms[other])
-                && lags.len() as f64 > TIMES_CHANCE * chance + SPARE_PAIRS;
-            if is_locked || is_variation {
+            let lies_under =
+                distance <= preprocessing.radius_um && lags.len() as f64 > TIMES_CHANCE * chance + SPARE_PAIRS;
+            let is_variation = lies_under && (is_faint || norms[unit] < VARIATION * norms[other]);
+            // What a collision leaves keeps its lag to one of the two, and at other times lies under the second.
+            if is_locked || lies_under {
                 leaders.push(train);
                 by_chance += chance;
+            }
+            if is_locked || is_variation {
                 best = best.filter(|best| best.locked >= locked).or(Some(Residual { leader: other, lag, locked }));
             }
         }
@@ -138,5 +182,5 @@ pub fn residual_units(
         let most_alone = if is_faint { 1.0 - MOST_LED } else { LEAST_ALONE };
         Ok(best.filter(|_| alone < most_alone * expected_alone))
     };
-    (0..templates.len()).into_par_iter().map(judge).collect()
+    (0..templates.len()).into_par_iter().with_max_len(1).map(judge).collect()
 }

@@ -101,10 +101,7 @@ impl Quality {
     pub fn of(train: &Train, measures: &Measures) -> Result<Self> {
         let cutoff = |sizes| train.check_per_spike("amplitudes", sizes).and_then(|()| amplitude_cutoff(sizes));
         let censored_ms = measures.censored_ms;
-        let if_telling = |seen: Violations, period_ms: f64| -> Result<Violations> {
-            let says_nothing = seen.count == 0 && train.is_too_sparse(period_ms, censored_ms)?;
-            Ok(if says_nothing { Violations { ratio: f64::NAN, ..seen } } else { seen })
-        };
+        let if_telling = |seen: Violations, period_ms: f64| train.if_telling(seen, period_ms, censored_ms);
         Ok(Self {
             firing_rate: train.firing_rate(),
             snr: measures.snr.unwrap_or(f64::NAN),

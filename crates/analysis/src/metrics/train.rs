@@ -127,6 +127,13 @@ impl<'a> Train<'a> {
         Ok(spikes < 2.0 || pairs * chance < FEWEST_EXPECTED_VIOLATIONS)
     }
 
+    /// The violations that were `seen` of a period, with a ratio of NaN if there are none and it [is too
+    /// sparse](Train::is_too_sparse) for that to say anything. Fails as that does.
+    pub fn if_telling(&self, seen: Violations, refractory_ms: f64, censored_ms: f64) -> Result<Violations> {
+        let says_nothing = seen.count == 0 && self.is_too_sparse(refractory_ms, censored_ms)?;
+        Ok(if says_nothing { Violations { ratio: f64::NAN, ..seen } } else { seen })
+    }
+
     /// The share of whole bins of `bin_s` that hold a spike. NaN without spikes or a whole bin.
     ///
     /// Fails on a bin shorter than a sample.

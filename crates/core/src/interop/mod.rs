@@ -28,11 +28,15 @@
 //! ```
 
 mod cube_wide;
+#[cfg(feature = "cuda")]
+mod cuda;
 mod lend;
 
 pub use cube_wide::{cube_exclusive_sum, cube_sum};
 pub use cubecl;
 use cubecl::{ir::ElemType, prelude::Client};
+#[cfg(feature = "cuda")]
+pub use cuda::CudaMemory;
 #[doc(hidden)]
 pub use lend::{Argument, Plain};
 pub use lend::{Words, WordsMut, lend, lend_mut};

@@ -35,8 +35,10 @@ pub struct Export<'a> {
     pub times: &'a [u64],
     /// The index in `units` of each spike's unit.
     pub spike_units: &'a [u32],
-    /// The units; the index of each is its number in the folder.
+    /// The units; the index of each is the number of its template in the folder.
     pub units: &'a [Unit],
+    /// The id of each unit, ascending, for `spike_clusters.npy` and the tables. By default it is its index.
+    pub unit_ids: Option<&'a [u32]>,
     /// The sample of a template that lies at the spike's time. Templates are padded with zeros to put it a third of
     /// the way in, where SpikeInterface expects it; `None` says that it is there already.
     pub template_peak: Option<usize>,
@@ -54,6 +56,8 @@ pub struct Export<'a> {
     /// Why each unit has its label, written as `cluster_label_reason.tsv`. Each is one line with no tab or double quote, and
     /// starts with a letter: Neo reads any other value as a number.
     pub label_reasons: Option<&'a [&'a str]>,
+    /// Named words for each unit, written as `columns` are and of the same form as `label_reasons`.
+    pub texts: Vec<(&'a str, &'a [&'a str])>,
     /// The files of the recording, in order.
     pub data_files: &'a [PathBuf],
     /// The bytes before the first frame of each file.
@@ -71,6 +75,7 @@ impl<'a> Export<'a> {
             times,
             spike_units,
             units,
+            unit_ids: None,
             template_peak: None,
             amplitudes: None,
             spike_positions: None,
@@ -78,10 +83,16 @@ impl<'a> Export<'a> {
             whitening: None,
             columns: Vec::new(),
             label_reasons: None,
+            texts: Vec::new(),
             data_files: &[],
             data_offset: 0,
             final_folder: None,
         }
+    }
+
+    /// The id of the unit with this index.
+    pub(super) fn id_of(&self, index: u32) -> u32 {
+        super::unit_id(self.unit_ids.unwrap_or_default(), index)
     }
 
     /// The length of a template; a nominal one if no unit has any channel.
@@ -103,6 +114,8 @@ impl<'a> Export<'a> {
             ("the features' channels", features.map(|f| f.channels.len()), units * features.map_or(0, |f| f.width)),
         ];
         lengths.push(("label_reasons", self.label_reasons.map(<[_]>::len), units));
+        lengths.push(("unit_ids", self.unit_ids.map(<[_]>::len), units));
+        lengths.extend(self.texts.iter().map(|(name, values)| (*name, Some(values.len()), units)));
         lengths.extend(self.columns.iter().map(|(name, values)| (*name, Some(values.len()), units)));
         lengths.extend(self.units.iter().map(|u| ("a waveform", Some(u.waveform.len()), u.channels.len() * samples)));
         let refuse = |message: String| Err(Error::invalid(format!("cannot write a Phy folder: {message}")));
@@ -114,6 +127,10 @@ impl<'a> Export<'a> {
         }
         if !self.times.is_sorted() {
             return refuse("the spike times decrease; put the spikes in time order".into());
+        }
+        let ids = self.unit_ids.unwrap_or_default();
+        if !ids.is_sorted_by(|a, b| a < b) || ids.last().is_some_and(|&last| last >= i32::MAX as u32) {
+            return refuse("the units' ids must ascend, and fit int32".into());
         }
         if let Some(unit) = self.spike_units.iter().find(|&&unit| unit as usize >= units) {
             return refuse(format!("a spike belongs to unit {unit}, but there are {units} units"));
@@ -132,13 +149,14 @@ impl<'a> Export<'a> {
         let is_plain = |text: &str| {
             text.starts_with(|first: char| first.is_ascii_alphabetic()) && !text.contains(['\t', '\n', '\r', '"'])
         };
-        if let Some(reason) = self.label_reasons.into_iter().flatten().find(|text| !is_plain(text)) {
+        let texts = self.texts.iter().map(|(_, values)| *values);
+        if let Some(reason) = self.label_reasons.into_iter().chain(texts).flatten().find(|text| !is_plain(text)) {
             return refuse(format!(
                 "the reason {reason:?} must start with a letter, and have no tab, line end or double quote"
             ));
         }
         let mut taken = ["group", "info", "kslabel", "cluster_id", "label_reason"].map(String::from).to_vec();
-        for (name, _) in &self.columns {
+        for name in self.columns.iter().map(|(name, _)| name).chain(self.texts.iter().map(|(name, _)| name)) {
             let plain = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
             if !plain || taken.contains(&name.to_lowercase()) {
                 return refuse(format!("the column name {name:?} is taken, or has more than letters, digits and _"));

@@ -93,10 +93,17 @@ impl SpikeFeatures {
 
     /// One component of a spike on a channel; `None` if the spike was not read, or has no such feature.
     pub fn get(&self, spike: usize, channel: usize, component: usize) -> Option<f32> {
+        self.of(spike)?(channel, component)
+    }
+
+    /// [`SpikeFeatures::get`] for one spike, by channel and component; `None` if it was not read.
+    pub fn of(&self, spike: usize) -> Option<impl Fn(usize, usize) -> Option<f32>> {
         let at = self.held.binary_search_by_key(&spike, |held| held.spike).ok()?;
         let own = &self.channels[self.held[at].template * self.width..][..self.width];
-        let local = own.iter().position(|&own| own == channel as i64).filter(|_| component < self.components)?;
-        Some(self.values[(at * self.components + component) * self.width + local]).filter(|value| value.is_finite())
+        Some(move |channel: usize, component: usize| {
+            let local = own.iter().position(|&own| own == channel as i64).filter(|_| component < self.components)?;
+            Some(self.values[(at * self.components + component) * self.width + local]).filter(|value| value.is_finite())
+        })
     }
 }
 

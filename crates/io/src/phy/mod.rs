@@ -30,6 +30,12 @@ pub use export::{Export, Features, Unit};
 pub use features::SpikeFeatures;
 pub(crate) use layout::distinct_positions;
 pub use read::{Folder, read};
-pub use recording::open_recording;
+pub use recording::{open_recording, sample_type};
 pub use spikecube_model::Label;
 pub use write::write;
+
+/// The id of the unit of a folder's template, given the `ids` of its first templates. Any others count on from the last.
+pub fn unit_id(ids: &[u32], template: u32) -> u32 {
+    let first_after = ids.last().map_or(0, |last| last.saturating_add(1));
+    ids.get(template as usize).copied().unwrap_or_else(|| first_after.saturating_add(template - ids.len() as u32))
+}

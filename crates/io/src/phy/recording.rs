@@ -41,6 +41,13 @@ pub fn open_recording(folder: impl AsRef<Path>) -> Result<Option<Recording>> {
     Recording::open(&data, &options).map(Some).map_err(misfit)
 }
 
+/// How the recording of a Phy folder stored its samples, if the folder has a `params.py` that says. Fails on a type that
+/// is not read.
+pub fn sample_type(folder: impl AsRef<Path>) -> Result<Option<spikecube_model::SampleType>> {
+    let path = folder.as_ref().join("params.py");
+    if path.is_file() { setting(&path, &files::read_text(&path)?, "dtype") } else { Ok(None) }
+}
+
 fn locate(folder: &Path, name: &str) -> Option<PathBuf> {
     let last = name.rsplit(['/', '\\']).next()?;
     [folder.join(name), folder.join(last), folder.join("..").join(last)].into_iter().find(|path| path.is_file())

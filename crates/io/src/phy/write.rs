@@ -27,7 +27,8 @@ pub fn write(folder: impl AsRef<Path>, export: &Export, features: Option<Feature
         let count = if spikes == 0 { "no spikes" } else { "only 1 spike" };
         warnings.push(format!("the result has {count}: Phy cannot open a folder with fewer than 2"));
     } else if export.units.len() == 1 {
-        warnings.push("Phy cannot open a result with one unit: an empty unit 1, labelled noise, was added".into());
+        let id = export.id_of(1);
+        warnings.push(format!("Phy cannot open a result with one unit: an empty unit {id}, labelled noise, was added"));
     }
     out.text("params.py", &params::text(export, export.final_folder.unwrap_or(out.folder), &mut warnings)?)?;
 
@@ -39,32 +40,13 @@ pub fn write(folder: impl AsRef<Path>, export: &Export, features: Option<Feature
     out.square("whitening_mat.npy", channels, channels, export.whitening.map(|pair| pair.0))?;
     out.square("whitening_mat_inv.npy", channels, channels, export.whitening.map(|pair| pair.1))?;
 
-    out.templates()?;
-    out.square("similar_templates.npy", units, export.units.len(), export.similar)?;
-    // Phy overwrites `group` as the user curates; `KSLabel` keeps the sorter's verdict, and is what tools filter by.
-    for name in ["group", "KSLabel"] {
-        out.table(name, export.units.iter().map(|unit| unit.label.as_str()), Label::Noise.as_str())?;
-    }
-    if let Some(reasons) = export.label_reasons {
-        out.table("label_reason", reasons.iter().copied(), "no spikes")?;
-    }
-    for (name, values) in &export.columns {
-        out.table(name, values.iter().copied(), 0.0)?;
-    }
-
-    if let Some(features) = features {
-        out.features(features)?;
-    }
-    if let Some(amplitudes) = export.amplitudes {
-        out.array("amplitudes.npy", &[spikes], amplitudes)?;
-    }
-    if let Some(positions) = export.spike_positions {
-        out.spike_positions(positions, &layout)?;
-    }
-    // Signed, as Kilosort's are: NumPy turns a mix of uint64 and signed integers into floats.
-    let spike_units: &[i32] = bytemuck::cast_slice(export.spike_units);
-    out.array("spike_templates.npy", &[spikes], spike_units)?;
-    out.array("spike_clusters.npy", &[spikes], spike_units)?;
+    let [mut of_units, mut of_spikes] = [Ok(()), Ok(())];
+    rayon::in_place_scope(|scope| {
+        scope.spawn(|_| of_units = out.describe_units());
+        scope.spawn(|_| of_spikes = out.describe_spikes(&layout));
+        features.map_or(Ok(()), |features| out.features(features))
+    })?;
+    of_units.and(of_spikes)?;
     out.array::<i64>("spike_times.npy", &[spikes], bytemuck::cast_slice(export.times))?;
     Ok(warnings)
 }
@@ -77,6 +59,43 @@ struct Out<'a> {
 }
 
 impl Out<'_> {
+    fn describe_units(&self) -> Result<()> {
+        let export = self.export;
+        self.templates()?;
+        self.square("similar_templates.npy", self.units, export.units.len(), export.similar)?;
+        // Phy overwrites `group` as the user curates; `KSLabel` keeps the sorter's verdict, and is what tools filter by.
+        for name in ["group", "KSLabel"] {
+            self.table(name, export.units.iter().map(|unit| unit.label.as_str()), Label::Noise.as_str())?;
+        }
+        if let Some(reasons) = export.label_reasons {
+            self.table("label_reason", reasons.iter().copied(), "no spikes")?;
+        }
+        for (name, values) in &export.texts {
+            self.table(name, values.iter().copied(), "none")?;
+        }
+        for (name, values) in &export.columns {
+            self.table(name, values.iter().copied(), 0.0)?;
+        }
+        Ok(())
+    }
+
+    /// All but their times and features.
+    fn describe_spikes(&self, layout: &Layout) -> Result<()> {
+        let export = self.export;
+        let spikes = export.times.len();
+        if let Some(amplitudes) = export.amplitudes {
+            self.array("amplitudes.npy", &[spikes], amplitudes)?;
+        }
+        if let Some(positions) = export.spike_positions {
+            self.spike_positions(positions, layout)?;
+        }
+        // Signed, as Kilosort's are: NumPy turns a mix of uint64 and signed integers into floats.
+        let spike_units: &[i32] = bytemuck::cast_slice(export.spike_units);
+        self.array("spike_templates.npy", &[spikes], spike_units)?;
+        let ids: Vec<i32> = export.spike_units.iter().map(|&index| export.id_of(index) as i32).collect();
+        self.array("spike_clusters.npy", &[spikes], &ids)
+    }
+
     fn text(&self, name: &str, text: &str) -> Result<()> {
         let path = self.folder.join(name);
         fs::write(&path, text).map_err(|cause| failed("write", &path, cause))
@@ -84,7 +103,8 @@ impl Out<'_> {
 
     /// Every unit gets a row: SpikeInterface drops a unit that any one table lacks.
     fn table<T: Display + Copy>(&self, name: &str, values: impl Iterator<Item = T>, filler: T) -> Result<()> {
-        let rows = (0..self.units).zip(values.chain([filler])).map(|(unit, value)| format!("{unit}\t{value}\n"));
+        let ids = (0..self.units as u32).map(|index| self.export.id_of(index));
+        let rows = ids.zip(values.chain([filler])).map(|(unit, value)| format!("{unit}\t{value}\n"));
         self.text(&format!("cluster_{name}.tsv"), &format!("cluster_id\t{name}\n{}", rows.collect::<String>()))
     }
 

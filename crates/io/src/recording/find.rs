@@ -71,7 +71,7 @@ pub(crate) fn chosen(found: &[(String, Found)], wanted: Option<&str>) -> Vec<boo
 }
 
 /// The stream at `path`, and its name. Streams that cannot be sorted count only when nothing else is left.
-pub(super) fn find(path: &Path, wanted: Option<&str>, warnings: &mut Vec<String>) -> Result<(String, Found)> {
+pub(crate) fn find(path: &Path, wanted: Option<&str>, warnings: &mut Vec<String>) -> Result<(String, Found)> {
     let mut found = all(path, warnings)?;
     if found.is_empty() {
         return Err(bad(path, "no recording is here: name a data file, or a folder with a .meta or structure.oebin"));

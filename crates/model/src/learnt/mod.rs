@@ -1,10 +1,12 @@
 //! What a sort learns from a recording, as plain data.
 
+mod placed;
 mod preprocessing;
 mod probe_motion;
 mod stimulus;
 mod templates;
 
+pub use placed::PlacedTemplate;
 pub use preprocessing::{Preprocessing, SortedChannel};
 pub use probe_motion::{DepthProfile, ProbeMotion};
 use serde::{Deserialize, Serialize};
@@ -71,6 +73,10 @@ pub struct SortModel {
     pub templates: Templates,
     /// How they are looked for.
     pub matching: Matching,
+    /// The units of earlier days that were not found again. They are not matched. Their ids stay taken, and a later day
+    /// may give one back to its neuron.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub absent: Vec<PlacedTemplate>,
 }
 
 impl SortModel {
@@ -81,7 +87,7 @@ impl SortModel {
         templates: Templates,
         matching: Matching,
     ) -> Result<Self> {
-        let model = Self { preprocessing, motion, templates, matching };
+        let model = Self { preprocessing, motion, templates, matching, absent: Vec::new() };
         model.check()?;
         Ok(model)
     }
@@ -90,14 +96,20 @@ impl SortModel {
     pub fn check(&self) -> Result<()> {
         self.preprocessing.check()?;
         self.motion.check()?;
+        self.absent.iter().try_for_each(|template| template.check(self.preprocessing.samples()))?;
         self.templates.check(self.preprocessing.channels.len(), self.preprocessing.samples())
+    }
+
+    /// Whether a recording at `sample_rate` has the model's rate, but for the calibration of its clock.
+    pub fn has_rate(&self, sample_rate: f64) -> bool {
+        (sample_rate / self.preprocessing.sample_rate - 1.0).abs() <= RATE_TOLERANCE
     }
 
     /// Fails, with the cause, unless a recording has the rate, columns, gain and probe that the model was fitted to.
     pub fn check_source(&self, info: &SourceInfo) -> Result<()> {
         let own = &self.preprocessing;
         let refuse = |cause: String| Err(Error::invalid(format!("the model {cause}: fit one to this recording")));
-        if (info.sample_rate / own.sample_rate - 1.0).abs() > RATE_TOLERANCE {
+        if !self.has_rate(info.sample_rate) {
             return refuse(format!("is for {} Hz, and the recording has {} Hz", own.sample_rate, info.sample_rate));
         }
         if info.channels.len() != own.probe.channels() {

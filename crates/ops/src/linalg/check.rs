@@ -20,3 +20,8 @@ pub(crate) fn check_covariance(covariance: &[f64], channels: usize) -> Result<()
         ))),
     }
 }
+
+pub(super) fn check_components(components: usize, channels: usize) -> Result<()> {
+    ensure!((1..=channels).contains(&components), "{components} components: use from 1 to {channels}, the channels");
+    Ok(())
+}

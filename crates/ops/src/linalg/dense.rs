@@ -22,6 +22,10 @@ use faer::{
 };
 use spikecube_core::{Error, Result, Wide, ensure};
 
+/// Subspace iteration takes all the points in this many last steps, and before those at most this many.
+const EXACT_ITERATIONS: usize = 3;
+const ROUGH_POINTS: usize = 600;
+
 /// What [`symmetric_eigen`] finds.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Eigen {
@@ -100,6 +104,20 @@ pub fn gram(len: usize, rows: &[f64]) -> Vec<f64> {
     by_columns((rows.transpose() * &rows).transpose())
 }
 
+/// The product of `[row, depth]` and `[depth, column]`. `depth` is not 0.
+#[inline(never)]
+pub(super) fn product(left: &[f64], right: &[f64], depth: usize) -> Vec<f64> {
+    let left = MatRef::from_row_major_slice(left, left.len() / depth, depth);
+    let right = MatRef::from_row_major_slice(right, depth, right.len() / depth);
+    by_columns((left * right).transpose())
+}
+
+/// The columns of `[row, len]` as rows. `len` is not 0.
+#[inline(never)]
+pub(super) fn transposed(len: usize, rows: &[f64]) -> Vec<f64> {
+    by_columns(MatRef::from_row_major_slice(rows, rows.len() / len, len))
+}
+
 /// Centred `[point, dimension]` on axes that near their leading principal components, `[point, component]`.
 ///
 /// Points from all through the list start `iterations` steps of subspace iteration, so there are no random numbers.
@@ -118,7 +136,11 @@ pub fn principal_scores_f32(
     let columns = MatRef::from_column_major_slice(centred, dimensions, points);
     let start = |dimension: usize, axis: usize| columns[(dimension, axis * points / components)];
     let mut axes = Mat::from_fn(dimensions, components, start);
-    for _ in 0..iterations {
+    let every = points.div_ceil(ROUGH_POINTS);
+    let some =
+        MatRef::from_column_major_slice_with_stride(centred, dimensions, points.div_ceil(every), every * dimensions);
+    for left in (0..iterations).rev() {
+        let columns = if left < EXACT_ITERATIONS { columns } else { some };
         axes = (columns * (columns.transpose() * &axes)).qr().compute_thin_Q();
     }
     Ok(by_columns((axes.transpose() * columns).as_ref()))
@@ -163,6 +185,7 @@ fn add_product<S: Wide + RealField>(total: &mut Mat<f64>, part: &mut Mat<S>, lef
     let left = MatRef::from_row_major_slice(left, rows, depth);
     let right = MatRef::from_column_major_slice(right, depth, columns);
     matmul(part.as_mut(), Accum::Replace, left, right, S::of(1.0), Par::Seq);
+    clear_vector_registers();
     for column in 0..columns {
         let sums = total.col_as_slice_mut(column).iter_mut().zip(part.col_as_slice(column));
         sums.for_each(|(total, part)| *total += part.as_f64());
@@ -187,7 +210,18 @@ fn square<S: Wide>(size: usize, row_major: &[S]) -> Result<Mat<S>> {
     Ok(Mat::from_fn(size, size, |row, column| row_major[row * size + column]))
 }
 
+/// faer's matrix product returns with the upper halves of the vector registers in use. On Intel's processors that slows
+/// the thread's SSE code, and with it each `exp`, several times over.
+fn clear_vector_registers() {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx") {
+        // SAFETY: the processor has the instruction.
+        unsafe { std::arch::x86_64::_mm256_zeroupper() }
+    }
+}
+
 fn by_columns<S: Copy>(matrix: MatRef<'_, S>) -> Vec<S> {
+    clear_vector_registers();
     let mut entries = Vec::with_capacity(matrix.nrows() * matrix.ncols());
     for column in matrix.col_iter() {
         entries.extend(column.iter().copied());

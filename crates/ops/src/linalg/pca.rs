@@ -4,10 +4,13 @@ use spikecube_core::{Device, Real, Result, ensure};
 
 use super::{
     Covariance,
-    check::check_covariance,
+    check::{check_components, check_covariance},
     dense::{Eigen, symmetric_eigen},
 };
 use crate::spatial::ChannelMatrix;
+
+/// Rounding leaves a direction with no variance a few steps of the largest variance, and fewer than this.
+const ROUNDING_STEPS: f64 = 8.0;
 
 /// The matrix that subtracts `mean`, one value for each channel, and projects on `basis`, `[component, channel]`.
 ///
@@ -69,17 +72,13 @@ impl Pca {
         ensure!(samples >= 2, "principal components need 2 or more samples, and the covariance has {samples}");
         let (mean, matrix) = (covariance.mean()?, covariance.matrix()?);
         let channels = mean.len();
-        ensure!(
-            (1..=channels).contains(&components),
-            "{components} components: use from 1 to {channels}, the channels"
-        );
+        check_components(components, channels)?;
         check_covariance(&matrix, channels)?;
         let Eigen { values, mut vectors } = symmetric_eigen(channels, &matrix)?;
         vectors.truncate(components * channels);
         for vector in vectors.chunks_mut(channels) {
-            let largest =
-                vector.iter().fold(0.0f64, |best, &entry| if entry.abs() > best.abs() { entry } else { best });
-            vector.iter_mut().for_each(|entry| *entry *= largest.signum());
+            let sign = sign_of_largest(vector);
+            vector.iter_mut().for_each(|entry| *entry *= sign);
         }
         let unbiased = |value: &f64| value.max(0.0) * samples as f64 / (samples - 1) as f64;
         Ok(Self { mean, components: vectors, variances: values[..components].iter().map(unbiased).collect() })
@@ -89,4 +88,24 @@ impl Pca {
     pub fn projection<F: Real>(&self, device: &Device) -> Result<ChannelMatrix<F>> {
         projection(device, &self.components, &self.mean)
     }
+
+    /// The components, each times `scale` of its variance.
+    pub(super) fn scaled_components(&self, scale: &dyn Fn(f64) -> f64) -> Vec<f64> {
+        let mut scaled = self.components.clone();
+        for (component, &variance) in scaled.chunks_mut(self.mean.len()).zip(&self.variances) {
+            let scale = scale(variance);
+            component.iter_mut().for_each(|entry| *entry *= scale);
+        }
+        scaled
+    }
+}
+
+/// The sign of the entry that is farthest from 0; the first, in a tie.
+pub(super) fn sign_of_largest(vector: &[f64]) -> f64 {
+    vector.iter().fold(0.0f64, |best, &entry| if entry.abs() > best.abs() { entry } else { best }).signum()
+}
+
+/// How many of the descending `variances` of a covariance of `F` are more than its rounding.
+pub(super) fn rank<F: Real>(variances: &[f64]) -> usize {
+    variances.iter().take_while(|&&variance| variance > ROUNDING_STEPS * F::Sum::EPSILON * variances[0]).count()
 }

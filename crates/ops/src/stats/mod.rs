@@ -8,6 +8,7 @@ mod envelope;
 mod histogram;
 pub(crate) mod moments;
 mod quantiles;
+mod welch;
 
 use std::ops::Range;
 
@@ -17,6 +18,7 @@ pub use histogram::histogram;
 pub use moments::{mean, variance};
 pub use quantiles::{mad, median, noise_level, quantiles};
 use spikecube_core::{Buffer, Real, Result, ensure};
+pub use welch::{Detrend, Scaling, Taper, Welch, WelchOptions};
 
 pub(crate) fn check_range(range: &Range<usize>, samples: usize) -> Result<()> {
     ensure!(

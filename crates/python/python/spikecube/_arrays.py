@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from . import _native
-from ._checks import DLPACK_HOST, Floats, flag, real_array
+from ._checks import DLPACK_HOST, Floats, flag, packed, real_array
+from ._dlpack import DLPACK_CUDA, copy_of, cuda_device_of
 
 DEVICE_VARIABLE = "SPIKECUBE_DEVICE"
 _MANY_CHANNELS = 1024
@@ -32,6 +33,11 @@ def devices() -> list[str]:
 def release_memory(device: str | None = None) -> None:
     """Gives back the memory that a device keeps for reuse. Arrays that are still alive keep theirs."""
     open_device(device).release_memory()
+
+
+def synchronize(device: str | None = None) -> None:
+    """Waits for a device's queued work, as a timing must. Results are right without it."""
+    open_device(device).synchronize()
 
 
 class DeviceArray:
@@ -80,20 +86,32 @@ class DeviceArray:
         return np.asarray(self.numpy(), dtype)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        if self.device != "host":
+        backend, _, index = self.device.partition(":")
+        if backend not in ("host", "cuda"):
             raise BufferError(
-                f"this DeviceArray is on {self.device}, and DLPack serves only the host: pass its .numpy()"
+                f"this DeviceArray is on {self.device}, and DLPack serves the host and CUDA: pass its .numpy()"
             )
-        return DLPACK_HOST, 0
+        return (DLPACK_HOST, 0) if backend == "host" else (DLPACK_CUDA, int(index))
 
-    def __dlpack__(self, **asked: Any) -> Any:
-        """Lends the memory of an array on the host, read-only."""
-        self.__dlpack_device__()
-        view = np.asarray(self._array.lend())[: np.prod(self._shape, dtype=np.int64)].reshape(self._shape)
-        # Before its version 1, DLPack could not mark memory as read-only.
-        if (asked.get("max_version") or (0, 0))[0] < 1 and asked.get("copy") is not False:
-            view = view.copy()
-        return view.__dlpack__(**asked)
+    def __dlpack__(
+        self,
+        *,
+        stream: object = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """Lends the memory, read-only. It waits for the work that makes the array, which then suits any `stream`."""
+        if dl_device == (DLPACK_HOST, 0) and self.device != "host" and copy is not False:
+            return self.numpy().__dlpack__()
+        own = self.__dlpack_device__()
+        if dl_device is not None and tuple(dl_device) != own:
+            raise BufferError(f"this DeviceArray is on {self.device}, and cannot be lent on another device")
+        versioned = max_version is not None and max_version[0] >= 1
+        if copy is None:
+            # Before its version 1, DLPack could not mark memory as read-only. On CUDA that is how JAX asks.
+            copy = not versioned and self.device == "host"
+        return _native.to_dlpack(self._array, self._shape, versioned, bool(copy))
 
     def __len__(self) -> int:
         return self._shape[0]
@@ -110,21 +128,54 @@ Traces = TypeVar("Traces", NDArray[Any], DeviceArray)
 
 
 def to_device(traces: ArrayLike, device: str | None = None) -> DeviceArray:
-    """Uploads ``[channel, sample]`` traces, or one channel: an array, or any tensor on the host that speaks DLPack.
+    """Uploads ``[channel, sample]`` traces, or one channel: an array, or a tensor that speaks DLPack.
 
-    float64 and integers of 32 bits or more become float64, and other types float32. A `DeviceArray` is moved, through
-    the host, only if another device is named.
+    float64 and integers of 32 bits or more become float64, and other types float32. A CUDA tensor, which must be of
+    those two types and contiguous, is copied within its device. A `DeviceArray` is moved, through the host, only if
+    another device is named.
     """
     if isinstance(traces, DeviceArray) and (device is None or traces.device == open_device(device).name):
         return traces
-    array = real_array("traces", traces, 1, 2)
+    if cuda_device_of(traces):
+        return _warn_if_transposed(adopted("traces", traces, device))
+    return _warn_if_transposed(uploaded(real_array("traces", traces, 1, 2), device))
+
+
+def points_to_device(points: ArrayLike, device: str | None = None) -> DeviceArray:
+    """As `to_device`, of ``[point, dimension]`` or ``[set, point, dimension]``, for k-means and mixtures."""
+    there = adopted("points", points, device)
+    if isinstance(there, DeviceArray) and (device is None or there.device == open_device(device).name):
+        return there
+    return uploaded(packed("points", there, np.float32, 2, 3), device)
+
+
+def _warn_if_transposed(array: DeviceArray) -> DeviceArray:
     if array.ndim == 2 and len(array) > max(_MANY_CHANNELS, array.shape[1]):
         warnings.warn(
             f"traces are [channel, sample], so these are {len(array)} channels of {array.shape[1]} samples: "
             "if they are [sample, channel], as SpikeInterface's are, pass their .T",
-            stacklevel=2,
+            stacklevel=3,
         )
-    return uploaded(array, device)
+    return array
+
+
+def adopted(name: str, values: Any, device: str | None) -> Any:
+    """Another library's CUDA tensor as a `DeviceArray`, and anything else as it is."""
+    if (own := cuda_device_of(values)) is None:
+        return values
+    if device is not None and open_device(device).name != own:
+        raise ValueError(
+            f"{name} is a tensor on another device, {own} and not {device}: "
+            "leave device out, or move it first, as with .cpu()"
+        )
+    try:
+        there = open_device(own)
+    except (ValueError, RuntimeError) as cause:
+        raise ValueError(f"{name} is a tensor on another device ({cause}): move it first, as with .cpu()") from cause
+    array, shape = copy_of(name, values, there)
+    if not shape:
+        raise ValueError(f"{name} has the shape (): give an array of 1 or more axes")
+    return DeviceArray(array, shape)
 
 
 def uploaded(array: NDArray[Any], device: str | None) -> DeviceArray:
@@ -136,22 +187,23 @@ def uploaded(array: NDArray[Any], device: str | None) -> DeviceArray:
 
 def placed(traces: NDArray[Any] | DeviceArray, device: str | None) -> _native.Array:
     """The ``[channel, sample]`` buffer of an operation's input."""
-    if isinstance(traces, DeviceArray):
-        if traces.ndim > 2:
-            raise ValueError(f"traces has the shape {traces.shape}: give an array of 1 or 2 axes")
-        if device is not None and traces.device != open_device(device).name:
-            raise ValueError(
-                f"the traces are on {traces.device}, not on {device}: leave device out, or move them with to_device"
-            )
-    return to_device(traces, device)._array
+    if isinstance(traces, DeviceArray) and device is not None and traces.device != open_device(device).name:
+        raise ValueError(
+            f"the traces are on {traces.device}, not on {device}: leave device out, or move them with to_device"
+        )
+    there = to_device(traces, device)
+    if there.ndim > 2:
+        raise ValueError(f"traces has the shape {there.shape}: give an array of 1 or 2 axes")
+    return there._array
 
 
 def to_change(traces: NDArray[Any] | DeviceArray, overwrite: bool) -> bool:
-    """Whether an operation may write in the buffer of `placed`. That of a NumPy array is a copy already."""
+    """Whether an operation may write in the buffer of `placed`. That of any other array is a copy already."""
     return flag("overwrite", overwrite) or not isinstance(traces, DeviceArray)
 
 
 def like(traces: Traces, result: _native.Array, shape: tuple[int, ...] | None = None) -> Traces:
     """A result in the kind of array that `traces` came in, and unless `shape` is given with as many axes."""
     array = DeviceArray(result, shape or result.shape[-np.ndim(traces) :])
-    return cast(Any, array if isinstance(traces, DeviceArray) else array.numpy())  # type: ignore[no-any-return]
+    stays = isinstance(traces, DeviceArray) or cuda_device_of(traces)
+    return cast(Any, array if stays else array.numpy())  # type: ignore[no-any-return]

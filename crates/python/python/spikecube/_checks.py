@@ -1,6 +1,7 @@
 """Turning arguments into what the native module takes, with errors that name them."""
 
 import importlib.util
+import math
 import numbers
 from collections.abc import Sized
 from typing import Any
@@ -14,6 +15,8 @@ Floats = NDArray[np.floating[Any]]
 MOST_INDEX = 2**32 - 1
 # Differences between the samples of a recording fit a signed 64-bit integer.
 MOST_SAMPLE = 2**62
+# A seed has 64 bits, and several starts take those that follow it.
+MOST_SEED = 2**63 - 1
 # DLPack's kDLCPU and kDLCUDAHost.
 DLPACK_HOST = 1
 _DLPACK_PINNED = 3
@@ -35,6 +38,12 @@ def whole(name: str, value: Any, most: int = MOST_INDEX) -> int:
 def real(name: str, value: Any) -> float:
     if not isinstance(value, numbers.Real) or isinstance(value, bool):
         raise ValueError(f"{name} is {value!r}: give a number")
+    return float(value)
+
+
+def positive(name: str, value: Any) -> float:
+    if not 0 < real(name, value) < math.inf:
+        raise ValueError(f"{name} is {value}: give a positive number")
     return float(value)
 
 
@@ -90,6 +99,14 @@ def reals(name: str, values: ArrayLike) -> list[float]:
 def packed(name: str, values: ArrayLike, dtype: DTypeLike, *axes: int) -> NDArray[Any]:
     """A `real_array` as the native module reads it. One that is so already is not copied."""
     return np.require(real_array(name, values, *axes), dtype, ["C", "A", "E"])
+
+
+def finite(name: str, values: ArrayLike, dtype: DTypeLike, *axes: int) -> NDArray[Any]:
+    """As `packed`, of values that are all finite."""
+    array = packed(name, values, dtype, *axes)
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} has a NaN or an infinity: leave those out")
+    return array
 
 
 def index_array(name: str, values: ArrayLike, length: int = MOST_INDEX + 1) -> NDArray[Any]:

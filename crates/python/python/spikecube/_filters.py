@@ -7,7 +7,19 @@ from numpy.typing import ArrayLike, NDArray
 
 from . import _native
 from ._arrays import Traces, like, placed, to_change
-from ._checks import flag, for_each_channel, index_array, indices, numbered, packed, real, real_array, reals, whole
+from ._checks import (
+    flag,
+    for_each_channel,
+    index_array,
+    indices,
+    numbered,
+    packed,
+    positive,
+    real,
+    real_array,
+    reals,
+    whole,
+)
 
 Edge = Literal["zero", "nearest", "symmetric", "even", "odd", "wrap"]
 
@@ -160,3 +172,40 @@ def template_filter(
         to_change(traces, overwrite),
     )
     return like(traces, rest), lags, fitted
+
+
+def subtract_tones(
+    traces: Traces,
+    frequencies_hz: ArrayLike,
+    *,
+    sample_rate: float,
+    step: int,
+    overwrite: bool = False,
+    device: str | None = None,
+) -> Traces:
+    """Fits a sinusoid of each frequency to each channel, and subtracts it. Unlike a notch, this does not ring.
+
+    Size and phase are measured every `step` samples, which should hold many periods. Traces of up to two steps are
+    left as they are. `overwrite` gives a `DeviceArray` up, to save a copy.
+    """
+    rest = _native.subtract_tones(
+        placed(traces, device),
+        reals("frequencies_hz", real_array("frequencies_hz", frequencies_hz, 0, 1).ravel()),
+        positive("sample_rate", sample_rate),
+        whole("step", step),
+        to_change(traces, overwrite),
+    )
+    return like(traces, rest)
+
+
+def settling(sos: ArrayLike, tolerance: float) -> int:
+    """The margin of samples that makes the error of a filtered chunk about `tolerance` of the signal's range.
+
+    After so many, the rest of the impulse response, summed in absolute value, is at most that share of the whole.
+    """
+    return _native.settling(_sections(sos), positive("tolerance", tolerance))
+
+
+def sinc_taps(shift: float, radius: int = 5) -> NDArray[np.float64]:
+    """The ``2 * radius + 1`` taps with which `correlate` reads ``x(t + shift)``, for a shift from -0.5 to 0.5."""
+    return _native.sinc_taps(real("shift", shift), whole("radius", radius))

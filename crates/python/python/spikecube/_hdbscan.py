@@ -7,8 +7,8 @@ from numpy.lib.recfunctions import unstructured_to_structured
 from numpy.typing import ArrayLike, NDArray
 
 from . import _native
-from ._arrays import open_device
 from ._checks import Floats, flag, real, refuse_masked, require, whole, whole_or_none
+from ._point_sets import on_host
 
 require("sklearn", "spikecube.HDBSCAN")
 
@@ -96,11 +96,10 @@ class HDBSCAN(ClusterMixin, BaseEstimator):
             flag("allow_single_cluster", self.allow_single_cluster),
         )
         refuse_masked("X", X)
+        X, device = on_host("X", X, self.device)
         # A copy, since `predict` needs the points as they were.
         points = validate_data(self, X, dtype=[np.float64, np.float32], order="C", copy=True, ensure_all_finite=False)
-        labels, probabilities, persistence, cores, tree, branches = _native.hdbscan(
-            open_device(self.device), points, parameters
-        )
+        labels, probabilities, persistence, cores, tree, branches = _native.hdbscan(device, points, parameters)
         self._points, self._parameters = points, parameters
         self.labels_ = labels.astype(np.intp)
         self.probabilities_, self.cluster_persistence_ = probabilities, persistence
@@ -116,9 +115,10 @@ class HDBSCAN(ClusterMixin, BaseEstimator):
         """As `predict`, with how firmly each point is in its cluster."""
         check_is_fitted(self, "labels_")
         refuse_masked("X", X)
+        X, device = on_host("X", X, self.device)
         new = validate_data(self, X, dtype=self._points.dtype, reset=False, ensure_all_finite=False)
         arrays: list[Any] = [np.require(each, None, ["C", "A"]) for each in (self._points, new, self.spanning_tree_)]
         labels, probabilities = _native.hdbscan_predict(
-            open_device(self.device), arrays[0], arrays[1], arrays[2], self.core_distances_.tolist(), self._parameters
+            device, arrays[0], arrays[1], arrays[2], self.core_distances_.tolist(), self._parameters
         )
         return labels.astype(np.intp), probabilities

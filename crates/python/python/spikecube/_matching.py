@@ -53,13 +53,15 @@ def match_templates(
     min_amplitude: float = 0.4,
     max_amplitude: float = 2.5,
     rounds: int = 20,
+    search_step: int = 1,
     overwrite: bool = False,
     device: str | None = None,
 ) -> tuple[Matches, Traces]:
     """The spikes of the templates in whitened traces, colliding ones too, in the order of time; and the residual.
 
     A spike lowers the energy by `min_gain` variances of the noise, after a penalty of ``((amplitude - 1) /
-    amplitude_spread)**2``. `overwrite` gives a `DeviceArray` up, to save a copy.
+    amplitude_spread)**2``. A `search_step` of 2 is about three times as fast, and suits traces that are low-passed at
+    a fifth of their sample rate. `overwrite` gives a `DeviceArray` up, to save a copy.
     """
     if not isinstance(templates, TemplateSet):
         raise TypeError(f"templates is a {type(templates).__name__}: give spikecube.TemplateSet(templates, before=)")
@@ -69,6 +71,7 @@ def match_templates(
         "min_amplitude": real("min_amplitude", min_amplitude),
         "max_amplitude": real("max_amplitude", max_amplitude),
         "rounds": whole("rounds", rounds),
+        "search_step": whole("search_step", search_step),
     }
     found, residual = _native.match_templates(
         placed(traces, device), templates._templates, asked, to_change(traces, overwrite)

@@ -1,14 +1,12 @@
 """The evidence that two clusters are one unit. A train is the ascending samples of its spikes."""
 
-import math
-
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _native
 from ._checks import (
     packed,
-    real,
+    positive,
     train_of,
     whole,
 )
@@ -23,9 +21,8 @@ def compare_waveforms(a: ArrayLike, b: ArrayLike, *, max_lag: int = 0) -> tuple[
 
 
 def _verdicts(a: ArrayLike, b: ArrayLike, sample_rate: float, refractory_ms: float) -> tuple[bool, bool]:
-    for name, value in {"sample_rate": sample_rate, "refractory_ms": refractory_ms}.items():
-        if not 0 < real(name, value) < math.inf:
-            raise ValueError(f"{name} is {value}: give a positive number")
+    sample_rate = positive("sample_rate", sample_rate)
+    refractory_ms = positive("refractory_ms", refractory_ms)
     return _native.refractory_verdicts(train_of("a", a), train_of("b", b), sample_rate, refractory_ms)
 
 

@@ -41,7 +41,7 @@ class SortModel:
         return cls(_native.Model(folder))
 
     def save(self, folder: AnyPath, *, overwrite: bool = False) -> None:
-        """Writes the model's two files into a folder, which is made if need be."""
+        """Writes the model's files into a folder, which is made if need be."""
         if not flag("overwrite", overwrite) and Path(folder, "sort_model.json").exists():
             raise ValueError(f"{folder} holds a model: pass overwrite=True to replace it, or give another folder")
         Path(folder).mkdir(parents=True, exist_ok=True)

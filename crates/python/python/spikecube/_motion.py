@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike, NDArray
 from . import _native
 from ._arrays import Traces, like, placed
 from ._checks import (
+    finite,
     for_each_channel,
     one_each,
-    packed,
     real,
     reals,
 )
@@ -31,7 +31,7 @@ class Motion(NamedTuple):
     def at(self, times_s: ArrayLike, depths_um: ArrayLike) -> NDArray[np.float64]:
         """The displacement at any times and depths, which broadcast: linear within the grid, and constant beyond."""
         times, depths = np.broadcast_arrays(
-            _finite("times_s", times_s, 0, 1, 2), _finite("depths_um", depths_um, 0, 1, 2)
+            finite("times_s", times_s, np.float64, 0, 1, 2), finite("depths_um", depths_um, np.float64, 0, 1, 2)
         )
         values = reals("displacement_um", np.ravel(self.displacement_um))
         grid = reals("times_s", self.times_s), reals("depths_um", self.depths_um), values
@@ -41,13 +41,6 @@ class Motion(NamedTuple):
 def motion_of(grid: tuple[NDArray[np.float64], ...]) -> Motion:
     times_s, depths_um, displacement_um = grid
     return Motion(times_s, depths_um, displacement_um.reshape(len(times_s), len(depths_um)))
-
-
-def _finite(name: str, values: ArrayLike, *axes: int) -> NDArray[np.float64]:
-    array = packed(name, values, np.float64, *axes)
-    if not np.isfinite(array).all():
-        raise ValueError(f"{name} has a NaN or an infinity: leave those out")
-    return array
 
 
 def estimate_motion(
@@ -62,7 +55,7 @@ def estimate_motion(
 
     Depths `window_um` apart move on their own; ``inf`` is rigid motion. The median at each depth is 0.
     """
-    times, depths = _finite("times_s", times_s, 1), _finite("depths_um", depths_um, 1)
+    times, depths = finite("times_s", times_s, np.float64, 1), finite("depths_um", depths_um, np.float64, 1)
     one_each(times_s=times, depths_um=depths)
     if not len(times):
         raise ValueError("there are no spikes to estimate motion from: give at least two, at different depths")
@@ -92,5 +85,12 @@ def correct_motion(
     `sigma_um` should be about the distance between the nearest channels.
     """
     probe = probe_of(positions, shanks)
-    each = for_each_channel("displacement_um", _finite("displacement_um", displacement_um, 0, 1), len(probe[0]))
+    each = for_each_channel(
+        "displacement_um", finite("displacement_um", displacement_um, np.float64, 0, 1), len(probe[0])
+    )
     return like(traces, _native.undo_displacement(placed(traces, device), probe, each, real("sigma_um", sigma_um)))
+
+
+def why_untrackable(positions: ArrayLike) -> str | None:
+    """Why motion cannot be followed on a shank with these ``[channel, (x, y)]`` positions, or None if it can."""
+    return _native.why_untrackable(probe_of(positions, None)[0])

@@ -22,6 +22,7 @@ from ._checks import flag, real_array, require, whole, whole_or_none
 if TYPE_CHECKING:
     from spikeinterface.core import BaseRecording, BaseSorting
 
+    from ._model import SortModel
     from ._recording import Opened, Shifts
 
 AnyPath = str | os.PathLike[str]
@@ -180,8 +181,10 @@ def _sorting(outcome: _native.Outcome, opened: Opened | None, by_name: bool) -> 
     times, units, opens = outcome["times"].astype(np.int64), outcome["units"], np.array(starts)
     spikes = np.zeros(len(times), minimum_spike_dtype)
     spikes["segment_index"] = np.searchsorted(opens, times, side="right") - 1
-    spikes["sample_index"], spikes["unit_index"] = times - opens[spikes["segment_index"]], outcome["spike_units"]
-    sorting = NumpySorting(spikes, outcome["sample_rate"], np.arange(len(units)), num_segments=len(starts))
+    spikes["sample_index"] = times - opens[spikes["segment_index"]]
+    ids = np.array(outcome["unit_ids"], np.int64)
+    spikes["unit_index"] = np.searchsorted(ids, outcome["spike_units"])
+    sorting = NumpySorting(spikes, outcome["sample_rate"], ids, num_segments=len(starts))
     sorting.annotate(**{f"spikecube_{key}": dict(outcome)[key] for key in ("warnings", "blanked")})
     sorting.annotate(spikecube_seconds=dict(outcome["seconds"]))
     # A file that was opened by name is closed again, so that `write_nwb` can add to it.
@@ -191,8 +194,10 @@ def _sorting(outcome: _native.Outcome, opened: Opened | None, by_name: bool) -> 
     labels = np.array([unit[0] for unit in units], str)
     channels, shanks = np.array([unit[1:3] for unit in units], int).reshape(-1, 2).T
     properties = {"quality": labels, "channel": channels, "shank": shanks}
-    properties["num_spikes"] = np.bincount(outcome["spike_units"], minlength=len(units))
+    properties["num_spikes"] = np.bincount(spikes["unit_index"], minlength=len(units))
     properties |= {name: np.array([unit[3][at] for unit in units]) for at, name in enumerate(outcome["metric_names"])}
+    properties |= {name: np.array(values) for name, values in (outcome["identities"] or {}).items()}
+    properties |= {f"{name}_by_file": np.reshape(values, (len(ids), -1)) for name, values in outcome["by_file"].items()}
     if opened is not None:
         indices = np.searchsorted(opened.columns, channels)
         properties["channel"] = channels if by_name else indices
@@ -295,30 +300,24 @@ def job_of(
     return Job(native, opened, by_name)
 
 
+def _earlier(model: object) -> _native.Model | AnyPath | None:
+    from ._model import SortModel
+
+    if isinstance(model, SortModel):
+        return model._model
+    if model is None or isinstance(model, str | os.PathLike):
+        return model
+    raise TypeError(f"model is a {type(model).__name__}: give the folder of an earlier sort, or a SortModel")
+
+
 def sort(
     recording: BaseRecording | AnyPath | Sequence[AnyPath],
     folder: AnyPath | None = None,
     *,
-    device: str | None = None,
-    start: float | None = None,
-    end: float | None = None,
-    events: AnyPath | ArrayLike | None = None,
-    bad_channels: Iterable[int | str] | None = None,
-    shank: int | None = None,
-    tetrodes: bool = False,
+    model: SortModel | AnyPath | None = None,
     overwrite: bool = False,
-    memory_budget: int | str | None = None,
     progress: bool | Progress = False,
-    sample_shifts: Shifts = "auto",
-    parallel_reads: bool = False,
-    probe: AnyPath | None = None,
-    stream: str | None = None,
-    sample_rate: float | None = None,
-    channels: int | None = None,
-    dtype: DTypeLike | None = None,
-    uv_per_bit: float | None = None,
-    offset: int | None = None,
-    **settings: float | bool | str,
+    **keywords: Any,
 ) -> BaseSorting:
     """Sorts a recording, and gives a SpikeInterface sorting with each unit's label, channel and metrics.
 
@@ -330,6 +329,17 @@ def sort(
         NWB, is opened through it, and keeps its segments. For several probes, see `sort_run`.
     folder
         Where to write a Phy folder and ``report.html``. By default nothing is written.
+    model
+        The folder of an earlier day's sort of the same probe, or its `SortModel`. Neurons that are found again keep
+        their ids, and the properties ``identity``, ``identity_candidate`` and ``identity_confidence`` say which. The
+        next day can follow this one's `folder`.
+    overwrite
+        Whether to replace a finished sort in `folder`.
+    progress
+        Whether to show a bar; or a function of the stage, the steps done and all its steps.
+
+    Other Parameters
+    ----------------
     device
         By default ``$SPIKECUBE_DEVICE``, else ``"auto"``.
     start, end
@@ -345,12 +355,8 @@ def sort(
         The one shank to sort, as the property ``shank`` counts them.
     tetrodes
         Whether each four channels in a row are a tetrode. It takes the place of a probe.
-    overwrite
-        Whether to replace a finished sort in `folder`.
     memory_budget
         The most of the device's memory to use, in bytes or as ``"4GiB"``.
-    progress
-        Whether to show a bar; or a function of the stage, the steps done and all its steps.
     sample_shifts
         For a SpikeInterface recording: how late each channel is sampled, as a share of a period. ``"auto"`` takes its
         ``inter_sample_shift``, unless ``phase_shift`` has undone that.
@@ -367,30 +373,10 @@ def sort(
         On bad input, such as a path with no file. A read or write that fails is an `OSError`, and a failing device
         a `RuntimeError`. What ``get_traces`` or `progress` raises comes through unchanged.
     """
-    job = job_of(
-        "spikecube.sort",
-        recording,
-        device=device,
-        start=start,
-        end=end,
-        events=events,
-        bad_channels=bad_channels,
-        shank=shank,
-        tetrodes=tetrodes,
-        memory_budget=memory_budget,
-        sample_shifts=sample_shifts,
-        parallel_reads=parallel_reads,
-        probe=probe,
-        stream=stream,
-        sample_rate=sample_rate,
-        channels=channels,
-        dtype=dtype,
-        uv_per_bit=uv_per_bit,
-        offset=offset,
-        **settings,
-    )
+    earlier = _earlier(model)
+    job = job_of("spikecube.sort", recording, **keywords)
     with _observed(progress) as observer:
-        outcome = _native.sort(job.native, folder, flag("overwrite", overwrite), observer)
+        outcome = _native.sort(job.native, folder, flag("overwrite", overwrite), earlier, observer)
     return job.sorting(outcome)
 
 
@@ -398,6 +384,7 @@ def sort_run(
     run: AnyPath | Sequence[AnyPath],
     folder: AnyPath,
     *,
+    model: AnyPath | None = None,
     device: str | None = None,
     start: float | None = None,
     end: float | None = None,
@@ -414,7 +401,8 @@ def sort_run(
     """Sorts every probe of a SpikeGLX run or an Open Ephys session, and gives each one's Phy folder by its name.
 
     Those lie in `folder`, and their ``spike_seconds.npy`` are on the first probe's clock. The same call resumes an
-    unfinished run. `run` is its folder, or the folders of its gates; the other arguments are those of `sort`.
+    unfinished run. `run` is its folder, or the folders of its gates, and `model` is the `folder` of an earlier day's
+    run. The other arguments are those of `sort`.
 
     Raises
     ------
@@ -433,6 +421,7 @@ def sort_run(
             (start, end),
             budget,
             plain_events(events),
+            model,
             observer,
         )
     for outcome in outcomes:

@@ -42,3 +42,8 @@ def whiten(
     """The traces times their own `whitening_matrix`. For many chunks, give one matrix to `mix_channels`."""
     there = DeviceArray(array := placed(traces, device), array.shape)
     return like(traces, mix_channels(whitening_matrix(there, near, floor=floor), there)._array)
+
+
+def laplacian(traces: Traces, near: Neighbourhoods, *, device: str | None = None) -> Traces:
+    """Each channel less the mean of the others in its neighbourhood. One with no others is left as it is."""
+    return like(traces, _native.laplacian(placed(traces, device), native_near(near)))

@@ -7,10 +7,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from . import _native
 from ._arrays import DeviceArray, open_device
-from ._checks import (
-    index_array,
-    one_each,
-)
+from ._checks import index_array, one_each, packed, real_array
 
 
 class DeviceIndices:
@@ -58,7 +55,7 @@ def spikes_to_device(
     times, mains = index_array("samples", samples), index_array("channels", channels)
     one_each(samples=times, channels=mains)
     shape = int(mains.max(initial=0)) + 1, int(times.max(initial=0)) + 1
-    return columns_of(_native.SpikeList(open_device(device), times, mains), shape)
+    return columns_of(_native.SpikeList(open_device(device), times, mains, shape), shape)
 
 
 def _held(values: object, is_channels: bool, end: int, device: _native.Device) -> _native.SpikeList | None:
@@ -68,19 +65,25 @@ def _held(values: object, is_channels: bool, end: int, device: _native.Device) -
     return values._spikes if values._spikes.device.name == device.name else None
 
 
+def _column(name: str, values: ArrayLike, end: int) -> NDArray[Any]:
+    """Indices for a `SpikeList`, which checks and narrows NumPy's usual type as it uploads."""
+    array = real_array(name, values, 1)
+    return packed(name, array, np.int64, 1) if array.dtype == np.int64 else index_array(name, array, end)
+
+
 def placed_spikes(traces: _native.Array, samples: ArrayLike, channels: ArrayLike) -> _native.SpikeList:
     """Spikes within the traces, on their device."""
     held = _held(samples, False, traces.shape[1], traces.device)
     if held is not None and held is _held(channels, True, traces.shape[0], traces.device):
         return held
-    times, mains = index_array("samples", samples, traces.shape[1]), index_array("channels", channels, traces.shape[0])
+    times, mains = _column("samples", samples, traces.shape[1]), _column("channels", channels, traces.shape[0])
     one_each(samples=times, channels=mains)
-    return _native.SpikeList(traces.device, times, mains)
+    return _native.SpikeList(traces.device, times, mains, traces.shape)
 
 
 def placed_channels(device: _native.Device, channels: ArrayLike, end: int) -> _native.SpikeList:
     """A list for an operation that reads only its channels."""
     if (held := _held(channels, True, end, device)) is not None:
         return held
-    mains = index_array("channels", channels, end)
-    return _native.SpikeList(device, np.zeros_like(mains), mains)
+    mains = _column("channels", channels, end)
+    return _native.SpikeList(device, np.zeros(len(mains), np.uint32), mains, (end, 1))

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _native
-from ._arrays import DeviceArray, Traces, like, placed, uploaded
+from ._arrays import DeviceArray, Traces, adopted, like, open_device, placed, uploaded
 from ._checks import flag, numbered, one_each, real, real_array, reals, whole
 from ._peaks import Peaks, Polarity, heights_of, span
 from ._spike_lists import DevicePeaks, columns_of, placed_channels, placed_spikes
@@ -129,7 +129,7 @@ def extract_snippets(
     array, window = placed(traces, device), _window(before, after)
     options = (flag("align", align), whole("radius", radius), flag("subtract_mean", subtract_mean))
     values, kept = _native.snippets(array, placed_spikes(array, samples, channels), native_near(near), window, *options)
-    return like(traces, values, (len(kept), near._width, sum(window))), kept.astype(np.int64)
+    return like(traces, values, (len(kept), near._width, sum(window))), kept
 
 
 def fit_basis(
@@ -184,9 +184,37 @@ def localize(
 
     ``z`` is the distance from the probe's plane in µm, or 0 for the centre of mass. The amplitude is that channel's.
     """
-    if not isinstance(features, DeviceArray) or device is not None or features.ndim != 3:
+    features = adopted("features", features, device)
+    is_there = isinstance(features, DeviceArray) and (device is None or features.device == open_device(device).name)
+    if not isinstance(features, DeviceArray) or not is_there or features.ndim != 3:
         features = uploaded(real_array("features", features, 3), device)
     table = native_near(near)
     spikes = placed_channels(features._array.device, channels, len(near.channels))
     one_each(features=features, channels=spikes)
     return _native.localize(features._array, features.shape, spikes, table, method).reshape(-1, 4)
+
+
+def matched_filter(
+    traces: Traces,
+    positions: ArrayLike,
+    waveform: ArrayLike,
+    *,
+    centre: int,
+    sizes_um: ArrayLike,
+    shanks: ArrayLike | None = None,
+    device: str | None = None,
+) -> Traces:
+    """Correlates whitened traces with one waveform, under Gaussian footprints that are centred on each channel.
+
+    The waveform's peak is its sample `centre`, and `sizes_um` are the footprints' standard deviations. All are scaled
+    to a norm of 1, and the response of largest absolute value is kept. A spike like the waveform gives a positive
+    one, so pass it to `detect_spikes` with ``polarity="positive"``.
+    """
+    response = _native.matched_filter(
+        placed(traces, device),
+        probe_of(positions, shanks),
+        reals("waveform", waveform),
+        whole("centre", centre),
+        reals("sizes_um", real_array("sizes_um", sizes_um, 0, 1).ravel()),
+    )
+    return like(traces, response)

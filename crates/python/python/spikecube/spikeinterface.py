@@ -1,5 +1,6 @@
 """Importing this adds ``"spikecube"`` to SpikeInterface's sorters, in this process."""
 
+import os
 import warnings
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ __all__ = ["SpikecubeSorter"]
 # The keywords of `sort` that are parameters beside the settings, with their defaults and descriptions.
 _OPTIONS = {
     "device": (None, "auto, host, cuda[:N] or wgpu[:N]; by default $SPIKECUBE_DEVICE where the job runs, else auto"),
+    "model": (None, "The folder of an earlier day's sort, or of its run_sorter: neurons found again keep their ids"),
     "start": (None, "Where to start, in seconds"),
     "end": (None, "Where to end, in seconds"),
     "events": (None, "Stimuli whose artefacts are subtracted: a file, or onsets in seconds with optional durations"),
@@ -32,6 +34,17 @@ _OPTIONS = {
     "sample_shifts": ("auto", "How late each channel is sampled; auto takes inter_sample_shift unless it was undone"),
     "parallel_reads": (False, "Whether get_traces may run in several threads at once"),
 }
+
+
+def _model_folder(model: object) -> str | None:
+    """The folder of the model as parameters are stored: as text, which holds in any working directory."""
+    if model is None:
+        return None
+    if not isinstance(model, str | os.PathLike):
+        raise TypeError(f"model is a {type(model).__name__}: give the folder of an earlier sort, or of SortModel.save")
+    folder = Path(model).absolute()
+    output = folder / "sorter_output"
+    return str(output if output.is_dir() else folder)
 
 
 class SpikecubeSorter(BaseSorter):
@@ -67,7 +80,9 @@ class SpikecubeSorter(BaseSorter):
         for message in doubts:
             warnings.warn(message, stacklevel=2)
         bad = np.asarray(list(params["bad_channels"])).tolist()
-        return params | {"sample_shifts": shifts, "events": plain_events(params["events"]), "bad_channels": bad}
+        events = plain_events(params["events"])
+        model = _model_folder(params["model"])
+        return params | {"sample_shifts": shifts, "events": events, "bad_channels": bad, "model": model}
 
     @classmethod
     def _check_apply_filter_in_params(cls, params: dict[str, Any]) -> bool:

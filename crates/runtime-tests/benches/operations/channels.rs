@@ -3,10 +3,10 @@
 use spikecube_core::{Buffer, Device};
 use spikecube_ops::{
     ingest::{Column, Ingest},
-    linalg::Covariance,
+    linalg::{Covariance, Ica, IcaOptions, ProbabilisticPca},
     peaks::{Conditions, Polarity, candidates, find_peaks},
     spatial::{ChannelMatrix, CommonReference, Row},
-    stats,
+    stats::{self, Welch, WelchOptions},
 };
 use spikecube_runtime_tests::Bench;
 
@@ -55,6 +55,15 @@ fn across_channels(rows: &mut Rows) {
     rows.measure("channel_matrix_40_made_anew", 2.0, |_| Ok(()), |(), traces| matrix(traces.device())?.apply(traces));
     let covariance = |device: &Device| Covariance::new(device, channels);
     rows.measure("covariance", 1.0, covariance, |it, traces| it.add(traces, 0..traces.shape()[1]));
+    rows.measure("probabilistic_pca_3", 1.0, covariance, |it, traces| {
+        it.add(traces, 0..traces.shape()[1])?;
+        ProbabilisticPca::fit(it, 3)
+    });
+    let mut options = IcaOptions::new(channels.min(32));
+    options.max_iterations = 20;
+    options.tolerance = 0.0;
+    let name = format!("fast_ica_{}_i{}", options.components, options.max_iterations);
+    rows.measure(&name, 1.0, |_| Ok(options), |it, traces| Ica::fit(traces, it));
 }
 
 fn statistics(rows: &mut Rows) {
@@ -63,6 +72,16 @@ fn statistics(rows: &mut Rows) {
         rows.measure(name, 1.0, |_| Ok(()), |(), traces| statistic(traces));
     }
     rows.measure("histogram_100", 1.0, |_| Ok(100), |bins, traces| stats::histogram(traces, -5.0..=5.0, *bins));
+    for segment in [256, 30_000] {
+        let mut options = WelchOptions::new(30_000.0);
+        options.segment = segment;
+        rows.measure(
+            &format!("welch_{segment}"),
+            1.0,
+            |device| Welch::new(device, &options),
+            |it, traces| it.apply(traces),
+        );
+    }
     let pairs: Vec<_> = (1..rows.shape[0]).map(|channel| (channel - 1, channel)).collect();
     rows.measure("cross_correlation_61", 1.0, |_| Ok(pairs), |it, traces| stats::cross_correlation(traces, it, 30));
 }

@@ -1,9 +1,11 @@
-//! HDBSCAN, k-means and Gaussian mixtures from a host array to their results, and nearest neighbours.
+//! HDBSCAN, k-means, Gaussian mixtures and graph clustering from a host array to their results, and nearest neighbours.
 
+use rayon::prelude::*;
 use spikecube_core::{Device, Result};
 use spikecube_runtime_tests::{Bench, integers, noise};
 use spikecube_synapse::{
     gmm::{self, Covariance},
+    graph,
     hdbscan::{Options, Points, cluster_sets},
     kmeans,
     knn::nearest,
@@ -23,7 +25,8 @@ fn points(seed: u64, len: usize, dimensions: usize, blobs: usize) -> Vec<f32> {
 
 type Fit<'a> = &'a dyn Fn(&Device, &[Points<f32>]) -> Result<()>;
 
-/// Seeding and a fixed number of iterations. A mixture starts from the seeds, with no iteration of k-means.
+/// Seeding and a fixed number of iterations. A mixture starts from the seeds, with no iteration of k-means. Graph
+/// clustering has its default seeds, and may end sooner.
 fn register_fits(bench: &mut Bench, sets: u64, len: usize, dimensions: usize, clusters: usize) {
     const ITERATIONS: usize = 20;
     let mut measure = |name: &str, fit: Fit| {
@@ -32,7 +35,7 @@ fn register_fits(bench: &mut Bench, sets: u64, len: usize, dimensions: usize, cl
             let values: Vec<_> = (0..sets).map(|seed| points(seed, len, dimensions, clusters)).collect();
             let device = device.clone();
             Ok(move || {
-                let sets: Result<Vec<_>> = values.iter().map(|values| Points::new(values, dimensions)).collect();
+                let sets: Result<Vec<_>> = values.par_iter().map(|values| Points::new(values, dimensions)).collect();
                 fit(&device, &sets?)
             })
         });
@@ -46,10 +49,16 @@ fn register_fits(bench: &mut Bench, sets: u64, len: usize, dimensions: usize, cl
     options.kmeans_iterations = 0;
     options.max_iterations = ITERATIONS;
     options.tolerance = 0.0;
-    for (name, covariance) in [("gmm_full", Covariance::Full), ("gmm_diagonal", Covariance::Diagonal)] {
+    let kinds =
+        [("gmm_full", Covariance::Full), ("gmm_diagonal", Covariance::Diagonal), ("gmm_tied", Covariance::Tied)];
+    for (name, covariance) in kinds {
         options.covariance = covariance;
         measure(name, &|device, sets| gmm::fit_sets(device, sets, &options).map(drop));
     }
+
+    let mut options = graph::Options::default();
+    options.max_iterations = ITERATIONS;
+    measure("graph", &|device, sets| graph::cluster_sets(device, sets, &options).map(drop));
 }
 
 pub fn register(bench: &mut Bench) {

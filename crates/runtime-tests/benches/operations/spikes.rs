@@ -1,5 +1,6 @@
-//! Snippets and features at the peers' sizes.
+//! Snippets and features at the peers' sizes, and waveform measures.
 
+use rayon::prelude::*;
 use spikecube_core::{Device, Result};
 use spikecube_runtime_tests::{Bench, integers};
 use spikecube_simulate::probes;
@@ -7,6 +8,7 @@ use spikecube_synapse::{
     Neighbourhoods, Spikes, Window,
     extract::{ExtractOptions, extract_snippets},
     features::Basis,
+    measures,
 };
 
 use crate::rows::{Rows, parts_of};
@@ -32,7 +34,28 @@ fn spikes(device: &Device, shape: [usize; 2]) -> Result<(Spikes, Neighbourhoods)
     ))
 }
 
+/// The measures of a probe's worth of templates. They run on the host, whatever the device.
+fn register_measures(bench: &mut Bench) {
+    let [templates, channels, samples] = [600, 32, 90];
+    bench.measure(
+        &format!("waveform_measures_{templates}x{channels}x{samples}"),
+        4 * templates * channels * samples,
+        |_| {
+            let noise = spikecube_runtime_tests::noise(4, templates * channels * samples);
+            let spike = |at: usize| {
+                -100.0 * (-((at % samples) as f64 / 4.0 - 8.0).powi(2) - (at / samples % channels) as f64 / 4.0).exp()
+            };
+            let values: Vec<f32> = noise.iter().enumerate().map(|(at, noise)| (spike(at) + noise) as f32).collect();
+            let probe = probes::neuropixels(channels).expect("the probe has channels");
+            let one =
+                move |template: &[f32]| measures::measure(template, probe.positions(), 30_000.0, &Default::default());
+            Ok(move || values.par_chunks(channels * samples).try_for_each(|template| one(template).map(drop)))
+        },
+    );
+}
+
 pub fn register(bench: &mut Bench) {
+    register_measures(bench);
     let window = Window::new(WINDOW[0], WINDOW[1]).expect("the window is short");
     Rows::at_each_shape(bench, |rows| {
         let (shape, len) = (rows.shape, window.samples() as f64);

@@ -24,7 +24,7 @@ fn nearness(a: usize, b: usize, falloff: i32) -> f32 {
     1.0 / (1.0 + NEXT_BIN * (a.abs_diff(b) as f32).powi(falloff))
 }
 
-/// The mean of `count` spikes, `[neighbour, sample]`.
+/// The mean of `count` spikes, `[neighbour, sample]`; or where that is said, `[neighbour, component]`.
 #[derive(Clone, Default)]
 pub(super) struct Mean {
     pub count: f32,
@@ -53,6 +53,11 @@ impl Mean {
         }
         Self { count: if total > 0.0 { total * total / variance } else { 0.0 }, waveform }
     }
+
+    /// The mean in one of the displacement `bins`, helped by those near it.
+    pub fn around(bins: &[Self], bin: usize, values: usize) -> Self {
+        Self::pooled(bins.iter().enumerate().map(|(other, mean)| (mean, nearness(bin, other, MEAN_FALLOFF))), values)
+    }
 }
 
 /// Some spikes, on the neighbourhood of their main channel.
@@ -76,10 +81,8 @@ impl Cluster {
         Mean::pooled(self.bins.iter().map(|bin| (bin, 1.0)), layout.values())
     }
 
-    /// The mean in a bin, helped by the bins near it.
-    pub fn mean_at(&self, bin: usize, layout: &Layout) -> Mean {
-        let weighed = self.bins.iter().enumerate().map(|(other, mean)| (mean, nearness(bin, other, MEAN_FALLOFF)));
-        Mean::pooled(weighed, layout.values())
+    fn mean_at(&self, bin: usize, layout: &Layout) -> Mean {
+        Mean::around(&self.bins, bin, layout.values())
     }
 
     /// The spikes that are in a bin or near it.

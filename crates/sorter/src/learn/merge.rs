@@ -1,8 +1,10 @@
 //! Joining the clusters whose means differ by little more than their noise.
 
+use std::ops::RangeInclusive;
+
 use rayon::prelude::*;
-use spikecube_analysis::merge::compare_waveforms;
-use spikecube_base::dot;
+use spikecube_analysis::{curate::Places, merge::Likeness};
+use spikecube_base::{add_scaled, dot};
 use spikecube_model::Probe;
 
 use super::{
@@ -33,11 +35,13 @@ pub(super) struct MergeRule {
     pub most_lag: isize,
 }
 
-/// A cluster's means within the basis, where the noise of each is known.
+/// A cluster's means within the basis, where the noise of each is known. They are `[neighbour, component]`.
 struct Candidate {
     cluster: Cluster,
     mean: Mean,
     bins: Vec<Mean>,
+    /// Its [`Cluster::support`] in each bin.
+    supports: Vec<f32>,
     /// Whether it is still to be compared with the others.
     fresh: bool,
 }
@@ -45,13 +49,60 @@ struct Candidate {
 impl Candidate {
     fn new(cluster: Cluster, layout: &Layout) -> Self {
         let rows = layout.near.of(cluster.channel as usize).len();
-        let smooth = |mean: Mean| {
-            let mut waveform = layout.waveform(&layout.features(&mean.waveform));
-            waveform.truncate(rows * layout.len);
-            Mean { count: mean.count, waveform }
+        let within_basis = |mean: &Mean| {
+            let along = |row| layout.basis.chunks(layout.len).map(move |vector| dot(row, vector));
+            Mean { count: mean.count, waveform: mean.waveform.chunks(layout.len).take(rows).flat_map(along).collect() }
         };
-        let bins = (0..layout.bins).filter(|_| layout.bins > 1).map(|bin| smooth(cluster.mean_at(bin, layout)));
-        Self { mean: smooth(cluster.mean(layout)), bins: bins.collect(), cluster, fresh: true }
+        let own: Vec<Mean> = cluster.bins.iter().map(within_basis).collect();
+        let values = rows * layout.components();
+        Self {
+            mean: Mean::pooled(own.iter().map(|mean| (mean, 1.0)), values),
+            bins: (0..layout.bins).map(|bin| Mean::around(&own, bin, values)).collect(),
+            supports: (0..layout.bins).map(|bin| cluster.support(bin)).collect(),
+            cluster,
+            fresh: true,
+        }
+    }
+}
+
+/// The dot product of each component with each other, at the lags that means are compared at.
+struct LaggedBasis {
+    components: usize,
+    /// `[lag, component, later component]`, from the lag `-reach` on.
+    products: Vec<f32>,
+    reach: isize,
+}
+
+impl LaggedBasis {
+    fn new(layout: &Layout, most_lag: isize) -> Self {
+        let reach = most_lag + 1;
+        let mut products = Vec::new();
+        for lag in -reach..=reach {
+            let [early, late] = [-lag, lag].map(|samples| (samples.max(0) as usize).min(layout.len));
+            for a in layout.basis.chunks(layout.len) {
+                let with = |b: &[f32]| dot(&a[early..layout.len - late], &b[late..layout.len - early]);
+                products.extend(layout.basis.chunks(layout.len).map(with));
+            }
+        }
+        Self { components: layout.components(), products, reach }
+    }
+
+    /// Two means on the channels that they share, each given by its row in both.
+    fn compare(&self, means: [&Mean; 2], shared: &[[usize; 2]], lags: RangeInclusive<isize>) -> Result<Likeness> {
+        let components = self.components;
+        let mut together = vec![0.0; components * components];
+        let mut energies = [0.0; 2];
+        for rows in shared {
+            let [a, b] = [0, 1].map(|side| &means[side].waveform[rows[side] * components..][..components]);
+            together.chunks_mut(components).zip(a).for_each(|(sums, &weight)| add_scaled(sums, b, weight));
+            for (own, other) in a.iter().zip(b) {
+                energies = [energies[0] + own * own, energies[1] + other * other];
+            }
+        }
+        let at_lag = |lag: isize| {
+            dot(&together, &self.products[(lag + self.reach) as usize * together.len()..][..together.len()])
+        };
+        Ok(Likeness::at_best_lag(lags, at_lag, energies, shared.len())?)
     }
 }
 
@@ -72,10 +123,18 @@ struct Pair {
     lag: isize,
 }
 
-fn pair(all: &[Candidate], candidates: [usize; 2], rule: &MergeRule, layout: &Layout) -> Result<Option<Pair>> {
+fn pair(
+    all: &[Candidate],
+    candidates: [usize; 2],
+    rule: &MergeRule,
+    basis: &LaggedBasis,
+    layout: &Layout,
+) -> Result<Option<Pair>> {
     let [a, b] = candidates.map(|at| &all[at]);
     let [on_a, on_b] = [a, b].map(|candidate| layout.near.of(candidate.cluster.channel as usize));
-    let compare = |x: &Mean, y: &Mean, lags| compare_waveforms((on_a, &x.waveform), (on_b, &y.waveform), lags);
+    let in_both = |(row, channel)| Some([row, on_b.iter().position(|other| other == channel)?]);
+    let shared: Vec<[usize; 2]> = on_a.iter().enumerate().filter_map(in_both).collect();
+    let compare = |x: &Mean, y: &Mean, lags| basis.compare([x, y], &shared, lags);
     let overall = compare(&a.mean, &b.mean, -rule.most_lag..=rule.most_lag)?;
     let covered =
         |side: usize, mean: &Mean| overall.energies[side] >= LEAST_SHARED_ENERGY * dot(&mean.waveform, &mean.waveform);
@@ -96,7 +155,7 @@ fn pair(all: &[Candidate], candidates: [usize; 2], rule: &MergeRule, layout: &La
         difference = measure(&a.mean, &b.mean)?;
     } else {
         // Compare them at the displacements where both are seen, or come nearest.
-        let seen = |bin: usize| 1.0 / (1.0 / a.cluster.support(bin) + 1.0 / b.cluster.support(bin));
+        let seen = |bin: usize| 1.0 / (1.0 / a.supports[bin] + 1.0 / b.supports[bin]);
         let weights: Vec<f32> = (0..layout.bins).map(seen).collect();
         let total: f32 = weights.iter().sum();
         for (bin, weight) in weights.iter().map(|weight| weight / total).enumerate() {
@@ -116,15 +175,14 @@ fn pair(all: &[Candidate], candidates: [usize; 2], rule: &MergeRule, layout: &La
 /// Merges the nearest pairs of clusters until none is near enough.
 pub(super) fn merge(clusters: Vec<Cluster>, rule: &MergeRule, probe: &Probe, layout: &Layout) -> Result<Vec<Cluster>> {
     let mut candidates: Vec<_> = clusters.into_par_iter().map(|cluster| Candidate::new(cluster, layout)).collect();
+    let basis = LaggedBasis::new(layout, rule.most_lag);
     while candidates.iter().any(|candidate| candidate.fresh) {
-        let is_open = |both: &[usize; 2]| {
-            let [a, b] = both.map(|at| &candidates[at]);
-            let distance = probe.distance(a.cluster.channel as usize, b.cluster.channel as usize);
-            (a.fresh || b.fresh) && distance <= rule.reach_um
-        };
-        let open = (0..candidates.len()).into_par_iter().flat_map_iter(|b| (0..b).map(move |a| [a, b]).filter(is_open));
+        let places = Places::new(probe, candidates.iter().map(|candidate| candidate.cluster.channel as usize));
+        let is_open = |both: &[usize; 2]| both[0] < both[1] && both.iter().any(|&at| candidates[at].fresh);
+        let near = |b: usize| places.near(b, rule.reach_um).into_iter().map(move |a| [a, b]).filter(is_open);
+        let open = (0..candidates.len()).into_par_iter().with_max_len(8).flat_map_iter(near);
         let mut pairs: Vec<Pair> =
-            open.filter_map(|both| pair(&candidates, both, rule, layout).transpose()).collect::<Result<_>>()?;
+            open.filter_map(|both| pair(&candidates, both, rule, &basis, layout).transpose()).collect::<Result<_>>()?;
         pairs.sort_by(|a, b| a.separation.total_cmp(&b.separation));
         // A pair passed over because one side is taken is compared again, since what that side becomes is fresh.
         let mut left: Vec<_> =

@@ -7,12 +7,15 @@
 
 mod cluster;
 mod far;
+mod group;
 pub(crate) mod layout;
 mod merge;
 mod observe;
 mod overlaps;
 mod split;
 mod survey;
+
+use std::sync::Arc;
 
 use rayon::prelude::*;
 use spikecube_analysis::curate::{REACH_UM, collided_units, composite_units, residual_units};
@@ -22,14 +25,14 @@ use spikecube_synapse::{
     Neighbourhoods,
     detect::MatchedFilter,
     features::Basis,
-    split::{MixtureOptions, SplitOptions, SplitTest},
+    split::{FEWEST_POINTS, MixtureOptions, SplitOptions, SplitTest},
 };
 
 use self::{cluster::Cluster, layout::Layout, merge::MergeRule, observe::Observed};
 use crate::{
     Detector, Outcome, Polarity, Result, Splitter,
     detect::{Finder, basis, neighbourhoods},
-    preprocess::Preprocessor,
+    preprocess::{KeptTraces, Preprocessor},
     settings::stage_options,
     stream::Stream,
 };
@@ -44,7 +47,7 @@ const FOOTPRINTS_UM: [f64; 3] = [12.0, 25.0, 50.0];
 const BIN_UM: f64 = 4.0;
 const MOST_BINS: usize = 32;
 /// A cluster with fewer spikes cannot be split, so it may be several rare neurons. The survey looks for those afresh.
-const WELL_KNOWN: f32 = 40.0;
+const WELL_KNOWN: f32 = FEWEST_POINTS as f32;
 /// Rare neurons may add this many chunks to the sample, or as many as it has.
 const MOST_RARE_CHUNKS: usize = 400;
 /// Clusters of one unit may be centred this far apart in time.
@@ -82,6 +85,7 @@ struct Learner<'a> {
     preprocessing: &'a Preprocessing,
     matching: Matching,
     preprocessor: Preprocessor<'a>,
+    kept: Arc<KeptTraces>,
     bins: DisplacementBins,
     near: Neighbourhoods,
     /// The channels that a large neuron could reach.
@@ -94,12 +98,13 @@ struct Learner<'a> {
 
 impl<'a> Learner<'a> {
     fn new(
-        device: &Device,
+        stream: &Stream,
         preprocessing: &'a Preprocessing,
         motion: &'a ProbeMotion,
         matching: &Matching,
         options: &'a LearnOptions,
     ) -> Result<Self> {
+        let device = stream.device();
         let preprocessor = Preprocessor::new(device, preprocessing, motion)?;
         let typical = &preprocessing.basis[..preprocessing.samples()];
         let filter = || MatchedFilter::new(device, preprocessor.probe(), typical, preprocessing.before, &FOOTPRINTS_UM);
@@ -112,6 +117,7 @@ impl<'a> Learner<'a> {
         let count = (((most - least) / BIN_UM).ceil() as usize).clamp(1, MOST_BINS);
         Ok(Self {
             matching: matching.clone(),
+            kept: stream.kept_traces(&preprocessor),
             bins: DisplacementBins::new([least, most], count),
             near: neighbourhoods(device, preprocessing)?,
             wide: Neighbourhoods::new(device, preprocessor.probe(), REACH_UM, MOST_REACHED)?,
@@ -205,9 +211,12 @@ impl<'a> Learner<'a> {
         for (template, &spikes) in list.iter_mut().zip(&spikes) {
             template.rate_hz = seconds.map_or(0.0, |seconds| f64::from(spikes) / seconds);
         }
-        let collided = collided_units(&list, &spikes, probe, self.preprocessing)?;
-        let composite = composite_units(&list, &spikes, probe, self.preprocessing)?;
-        let mut dropped = collided.into_iter().zip(composite).map(|(collided, composite)| collided || composite);
+        let preprocessing = self.preprocessing;
+        let (collided, composite) = rayon::join(
+            || collided_units(&list, &spikes, probe, preprocessing),
+            || composite_units(&list, &spikes, probe, preprocessing),
+        );
+        let mut dropped = collided?.into_iter().zip(composite?).map(|(collided, composite)| collided || composite);
         list.retain(|_| dropped.next() == Some(false));
         list.sort_by_key(UnitTemplate::main_channel);
         list.iter_mut().zip(0..).for_each(|(template, unit)| template.unit = Some(unit));
@@ -230,7 +239,7 @@ pub fn learn(
     options: &LearnOptions,
 ) -> Result<Outcome<Templates>> {
     options.check()?;
-    let learner = Learner::new(stream.device(), preprocessing, motion, matching, options)?;
+    let learner = Learner::new(stream, preprocessing, motion, matching, options)?;
     let mut sample = options.sample(stream);
     let seconds = |frames: u64| frames as f64 / preprocessing.sample_rate;
     let fewest = ((options.min_rate_hz * seconds(frames_in(stream, &sample))) as f32).max(FEWEST_SPIKES);
@@ -244,7 +253,7 @@ pub fn learn(
         warnings.extend((round == 0 && observed.repeats_itself()).then_some(Warning::Repeats));
         stream.begin("clustering")?;
         let clusters = learner.clusters(stream.device(), &templates.list, &observed, frames, is_last)?;
-        drop(observed);
+        observed.discard();
         let mut clusters = learner.merged(clusters, fewest)?;
         // Until the last round all keep one threshold: a faint template would lower its own by the noise that it matched.
         templates = learner.templates(&clusters, is_last.then_some(seconds(frames)))?;

@@ -11,6 +11,7 @@ use super::{
     Learner,
     cluster::{Cluster, Mean},
     far::{self, Far},
+    group::{Gathering, Group, Spike},
     layout::Layout,
 };
 use crate::{
@@ -19,64 +20,10 @@ use crate::{
     stream::{Chunk, Stream},
 };
 
-/// The spikes of one template or channel that are kept for splitting. More add time and little else.
-const MOST_SPIKES: usize = 3000;
-/// Spikes whose features differ by less than this each are copies: noise alone would part them by 1.
-const COPY: f32 = 0.01;
-
 /// A template that keeps one lag to this share of a larger one's spikes has matched a part of that neuron.
 const LEAST_LOCKED: f32 = 0.3;
 /// Calm chunks are enough to start from if they are one in this many, and hold one spike in as many.
 const CALM_ONE_IN: usize = 25;
-
-#[derive(Clone, Copy)]
-pub(super) struct Spike {
-    pub frame: u64,
-    pub bin: usize,
-    /// 0 for a spike that no template matched.
-    pub amplitude: f32,
-}
-
-/// Spikes on one neighbourhood.
-#[derive(Clone, Default)]
-pub(super) struct Group {
-    pub spikes: Vec<Spike>,
-    /// `[spike, component, neighbour]`, of the residual.
-    pub features: Vec<f32>,
-    /// The copies that were removed.
-    pub copies: usize,
-}
-
-impl Group {
-    pub fn add(&mut self, spike: Spike, features: &[f32]) {
-        if self.spikes.len() < MOST_SPIKES {
-            self.spikes.push(spike);
-            self.features.extend_from_slice(features);
-        }
-    }
-
-    /// Keeps one of each set of copies. In a recording that repeats itself every spike would be a cluster of its own, and
-    /// matching them all would not end.
-    pub fn remove_copies(&mut self, dimensions: usize) {
-        let features = |spike: usize| &self.features[spike * dimensions..][..dimensions];
-        let mut order: Vec<usize> = (0..self.spikes.len()).collect();
-        order.sort_by(|&a, &b| features(a)[0].total_cmp(&features(b)[0]));
-        let mut is_copy = vec![false; order.len()];
-        for (at, &spike) in order.iter().enumerate() {
-            let mut near =
-                order[..at].iter().rev().take_while(|&&other| features(spike)[0] - features(other)[0] < COPY);
-            is_copy[spike] =
-                near.any(|&other| features(spike).iter().zip(features(other)).all(|(a, b)| (a - b).abs() < COPY));
-        }
-        if is_copy.contains(&true) {
-            let mut kept = Self { copies: is_copy.iter().filter(|&&is_copy| is_copy).count(), ..Self::default() };
-            (0..order.len())
-                .filter(|&spike| !is_copy[spike])
-                .for_each(|spike| kept.add(self.spikes[spike], features(spike)));
-            *self = kept;
-        }
-    }
-}
 
 /// The chunks by their places' reversed bits. The first spikes of a group, which are those kept, are then spread over all.
 pub(super) fn spread_out(chunks: &[u64]) -> Vec<u64> {
@@ -138,6 +85,11 @@ impl Observed {
         far.outside(template.channels[0], &layout).significant(count, &layout)
     }
 
+    /// Gives back its memory, which takes a while, on all threads.
+    pub fn discard(self) {
+        self.matched.into_par_iter().chain(self.found).for_each(drop);
+    }
+
     /// Whether most of the new spikes were copies of others.
     pub fn repeats_itself(&self) -> bool {
         let copies: usize = self.found.iter().map(|group| group.copies).sum();
@@ -162,7 +114,7 @@ struct Seen {
 
 impl Learner<'_> {
     fn look(&self, chunk: &Chunk, subtractor: &Subtractor, templates: &Templates, exploring: bool) -> Result<Seen> {
-        let mut whitened = self.preprocessor.whiten(chunk)?;
+        let mut whitened = self.kept.copy(&self.preprocessor, chunk)?;
         let bins = whitened.displacement_um.iter().map(|&um| templates.bins.of(um)).collect();
         let is_mixed = (0..self.near.channels()).map(|channel| whitened.is_mixed(self.near.of(channel))).collect();
         let matches = subtractor.subtract(&mut whitened, &chunk.own)?.spikes;
@@ -240,15 +192,15 @@ pub(super) fn observe(
     let slots: Vec<u32> = templates.list.iter().flat_map(|template| vec![template.channels[0]; layout.bins]).collect();
     let mut sums = WaveformSums::<f32>::new(stream.device(), layout.near, learner.basis.window(), &slots)?;
     let mut wide = WideSums::new(stream, learner, &templates.list)?;
-    let mut matched = vec![Group::default(); templates.list.len()];
-    let mut found = vec![Group::default(); layout.near.channels()];
-    let mut found_mixed = found.clone();
-    let mut calm_chunks = vec![0; found.len()];
+    let [known, channels] = [templates.list.len(), layout.near.channels()];
+    // Each template's spikes, then each channel's new ones in calm chunks, and then in mixed ones.
+    let mut gathering = Gathering::new(known + 2 * channels, layout.dimensions());
+    let mut calm_chunks = vec![0; channels];
     let mut trains = vec![Vec::new(); templates.list.len()];
     let mut amplitudes = vec![0.0; slots.len()];
 
     let take = |seen: Seen| {
-        let mut features = seen.features.chunks(layout.dimensions());
+        let mut spikes = Vec::with_capacity(seen.matches.len() + seen.new.len());
         let mut windows = Vec::with_capacity(seen.matches.len());
         for spike in &seen.matches {
             let template = spike.template as usize;
@@ -258,22 +210,24 @@ pub(super) fn observe(
             windows.push((spike.sample, slot as u32));
             amplitudes[slot] += spike.amplitude;
             trains[template].push(frame);
-            if let Some(features) = features.next() {
-                matched[template].add(Spike { frame, bin, amplitude: spike.amplitude }, features);
-            }
+            spikes.extend(exploring.then_some((template, Spike { frame, bin, amplitude: spike.amplitude })));
         }
-        for (&(sample, channel), features) in seen.new.iter().zip(features) {
+        for &(sample, channel) in &seen.new {
             let spike =
                 Spike { frame: seen.chunk.frame(sample as usize), bin: seen.bins[channel as usize], amplitude: 0.0 };
             let is_apart = templates.list.is_empty() && seen.is_mixed[channel as usize];
-            let groups = if is_apart { &mut found_mixed } else { &mut found };
-            groups[channel as usize].add(spike, features);
+            spikes.push((known + usize::from(is_apart) * channels + channel as usize, spike));
         }
         calm_chunks.iter_mut().zip(&seen.is_mixed).for_each(|(calm, &is_mixed)| *calm += usize::from(!is_mixed));
         sums.add(&seen.residual, &windows)?;
-        wide.add(&seen)
+        wide.add(&seen)?;
+        gathering.add(spikes, seen.features);
+        Ok(())
     };
     stream.run(&spread_out(sample), |chunk| learner.look(chunk, &subtractor, templates, exploring), take)?;
+    let mut matched = gathering.finish();
+    let found_mixed = matched.split_off(known + channels);
+    let mut found = matched.split_off(known);
     // A mixed chunk shows a neuron in another shape, which would become a second template that is as good there. So the first
     // templates come from calm chunks, where there are enough; a neuron that fires only in the others is found next round.
     for ((found, mixed), calm) in found.iter_mut().zip(found_mixed).zip(calm_chunks) {
@@ -282,7 +236,7 @@ pub(super) fn observe(
             *found = mixed;
         }
     }
-    trains.iter_mut().for_each(|train| train.sort_unstable());
+    trains.par_iter_mut().for_each(|train| train.sort_unstable());
     matched.par_iter_mut().chain(&mut found).for_each(|group| group.remove_copies(layout.dimensions()));
     Ok(Observed {
         matched,

@@ -1,17 +1,20 @@
 //! From groups of spikes to clusters.
 
+use std::borrow::Cow;
+
 use rayon::prelude::*;
 use spikecube_base::{add_scaled, dot, median};
 use spikecube_core::Device;
 use spikecube_model::UnitTemplate;
-use spikecube_synapse::split::{MixtureOptions, SplitOptions, split_groups, split_mixture};
+use spikecube_synapse::split::{MixtureOptions, split_groups, split_mixture};
 
 use super::{
     Learner,
     cluster::{Cluster, Mean},
     far::Far,
+    group::Group,
     layout::Layout,
-    observe::{Group, Observed},
+    observe::Observed,
 };
 use crate::Result;
 
@@ -38,27 +41,15 @@ impl<'a> Candidate<'a> {
     }
 
     /// A matched spike is its residual on top of the template's mean, not of its bin's: so drift does not split it.
-    fn points(&self, layout: &Layout) -> Vec<f32> {
-        let mut points = self.group.features.clone();
+    fn points(&self, layout: &Layout) -> Cow<'a, [f32]> {
+        let mut points = Cow::Borrowed(&self.group.features[..]);
         if let Some((_, template)) = self.template {
             let mean = layout.features(&layout.on_neighbourhood(&template.channels, &template.mean));
-            for (point, spike) in points.chunks_mut(mean.len()).zip(&self.group.spikes) {
+            for (point, spike) in points.to_mut().chunks_mut(mean.len()).zip(&self.group.spikes) {
                 add_scaled(point, &mean, spike.amplitude);
             }
         }
         points
-    }
-
-    /// Divides each of `parts` that is a mixture of two neurons.
-    fn split_mixtures(&self, parts: &mut Vec<Vec<u32>>, options: &MixtureOptions, layout: &Layout) -> Result<()> {
-        let points = self.points(layout);
-        for part in std::mem::take(parts) {
-            match split_mixture(&points, layout.dimensions(), &part, options)? {
-                Some(both) => parts.extend(both),
-                None => parts.push(part),
-            }
-        }
-        Ok(())
     }
 
     /// Whether some of the spikes are as alike as one neuron's.
@@ -107,15 +98,21 @@ impl<'a> Candidate<'a> {
     }
 }
 
-/// The parts that each candidate's spikes fall into.
-pub(super) fn parts(
-    device: &Device,
-    candidates: &[Candidate],
-    options: &SplitOptions,
+/// Divides each of the `parts` of some points that is a mixture of two neurons.
+fn split_mixtures(
+    points: &[f32],
+    parts: Vec<Vec<u32>>,
+    options: &MixtureOptions,
     layout: &Layout,
-) -> Result<Vec<Vec<Vec<u32>>>> {
-    let points: Vec<Vec<f32>> = candidates.par_iter().map(|candidate| candidate.points(layout)).collect();
-    Ok(split_groups(device, &points, layout.dimensions(), options)?)
+) -> Result<Vec<Vec<u32>>> {
+    let mut divided = Vec::new();
+    for part in parts {
+        match split_mixture(points, layout.dimensions(), &part, options)? {
+            Some(both) => divided.extend(both),
+            None => divided.push(part),
+        }
+    }
+    Ok(divided)
 }
 
 /// Splits the spikes of each template that is not `dropped`, and the new ones on each channel.
@@ -135,22 +132,20 @@ pub(super) fn split(
     });
     let new = observed.found.iter().zip(0..).map(|(group, channel)| Candidate::new(group, channel));
     let candidates: Vec<Candidate> = known.chain(new).collect();
-    let mut parts = parts(device, &candidates, &learner.split_options(), layout)?;
+    let points: Vec<_> = candidates.par_iter().map(|candidate| candidate.points(layout)).collect();
+    let parts = split_groups(device, &points, layout.dimensions(), &learner.split_options())?;
     let options = learner.mixture_options();
-    // Only matched spikes are free enough of collisions, and of jitter, for their spread to be the noise's.
-    let matched =
-        candidates.par_iter().zip(&mut parts).with_max_len(1).filter(|(candidate, _)| candidate.template.is_some());
-    matched.try_for_each(|(candidate, parts)| candidate.split_mixtures(parts, &options, layout))?;
-    let clusters = candidates.par_iter().zip(parts).flat_map_iter(|(candidate, parts)| {
-        let mut clusters = match candidate.template {
-            Some((index, template)) if parts.len() <= 1 => vec![observed.whole(index, template, layout)],
-            _ => parts.iter().map(|part| candidate.cluster(part, layout)).collect(),
-        };
-        if let Some((index, _)) = candidate.template {
-            let far = observed.far(index, templates, learner);
-            clusters.iter_mut().for_each(|cluster| cluster.far = far.clone());
-        }
-        clusters
+    let clusters = candidates.par_iter().zip(points).zip(parts).with_max_len(1).map(|((candidate, points), parts)| {
+        let of_parts = |parts: &[Vec<u32>]| parts.iter().map(|part| candidate.cluster(part, layout)).collect();
+        let Some((index, template)) = candidate.template else { return Ok(of_parts(&parts)) };
+        // Only matched spikes are free enough of collisions, and of jitter, for their spread to be the noise's.
+        let parts = split_mixtures(&points, parts, &options, layout)?;
+        let mut clusters =
+            if parts.len() > 1 { of_parts(&parts) } else { vec![observed.whole(index, template, layout)] };
+        let far = observed.far(index, templates, learner);
+        clusters.iter_mut().for_each(|cluster| cluster.far = far.clone());
+        Ok(clusters)
     });
-    Ok(clusters.filter(Cluster::is_finite).collect())
+    let clusters: Vec<Vec<Cluster>> = clusters.collect::<Result<_>>()?;
+    Ok(clusters.into_par_iter().flatten_iter().filter(Cluster::is_finite).collect())
 }

@@ -1,13 +1,15 @@
 //! Looking through the rest of the recording for large spikes that no template explains.
 
+use rayon::prelude::*;
 use spikecube_base::dot;
 use spikecube_model::Templates;
-use spikecube_synapse::Spikes;
+use spikecube_synapse::{Spikes, split::split_groups};
 
 use super::{
     Learner,
     cluster::Cluster,
-    observe::{Group, Spike, spread_out},
+    group::{Group, Spike},
+    observe::spread_out,
     split::Candidate,
 };
 use crate::{
@@ -77,22 +79,23 @@ pub(super) fn survey(
         Ok(())
     })?;
 
-    groups.iter_mut().for_each(|group| group.remove_copies(dimensions));
+    groups.par_iter_mut().for_each(|group| group.remove_copies(dimensions));
     let candidates: Vec<Candidate> =
         groups.iter().zip(0..).map(|(group, channel)| Candidate::new(group, channel)).collect();
-    let mut rare = Vec::new();
-    for (candidate, parts) in
-        candidates.iter().zip(super::split::parts(device, &candidates, &learner.split_options(), &layout)?)
-    {
-        for part in parts.iter().filter(|part| part.len() as f32 >= fewest) {
-            let cluster = candidate.cluster(part, &layout);
-            if candidate.is_compact(part, &layout) {
-                let frames =
-                    part.iter().take(CHUNKS_FOR_ONE).map(|&member| candidate.group.spikes[member as usize].frame);
-                rare.push(Rare { cluster, chunks: frames.map(|frame| stream.chunks().of_frame(frame)).collect() });
+    let points: Vec<&[f32]> = groups.iter().map(|group| &group.features[..]).collect();
+    let parts = split_groups(device, &points, dimensions, &learner.split_options())?;
+    let chunks = stream.chunks();
+    let rare = candidates.par_iter().zip(&parts).flat_map_iter(|(candidate, parts)| {
+        let compact = parts.iter().filter(|part| part.len() as f32 >= fewest && candidate.is_compact(part, &layout));
+        compact.map(|part| {
+            let frames = part.iter().take(CHUNKS_FOR_ONE).map(|&member| candidate.group.spikes[member as usize].frame);
+            Rare {
+                cluster: candidate.cluster(part, &layout),
+                chunks: frames.map(|frame| chunks.of_frame(frame)).collect(),
             }
-        }
-    }
+        })
+    });
+    let mut rare: Vec<Rare> = rare.collect();
     rare.sort_by(|a, b| b.cluster.count().total_cmp(&a.cluster.count()));
     Ok(rare)
 }

@@ -7,6 +7,7 @@ mod subtract;
 use std::ops::Range;
 
 pub use history::NoiseLevels;
+use rayon::prelude::*;
 pub use sample::FeatureSample;
 use spikecube_base::add_scaled;
 use spikecube_core::Device;
@@ -18,7 +19,7 @@ use crate::{
     Result,
     detect::window,
     learn::layout::Layout,
-    preprocess::{Artefact, Preprocessor},
+    preprocess::{Artefact, Preprocessor, Whitened},
     stream::{Chunk, Stream},
 };
 
@@ -153,7 +154,7 @@ impl<'a> Matcher<'a> {
             near.map(|waveform| layout.features(&waveform)).collect()
         };
         Ok(Self {
-            subtracted: model.templates.list.iter().map(features).collect(),
+            subtracted: model.templates.list.par_iter().map(features).collect(),
             subtractor: Subtractor::new(device, preprocessing, &model.templates, &model.matching)?.timing_peaks(),
             basis: Basis::new(device, window(preprocessing)?, components)?,
             model,
@@ -176,8 +177,11 @@ impl<'a> Matcher<'a> {
     ///
     /// Fails on a chunk of another device or other columns, or with less than the [margin](crate::preprocess::margin).
     pub fn push(&self, chunk: &Chunk) -> Result<Pushed> {
+        self.push_whitened(chunk, self.preprocessor.whiten(chunk)?)
+    }
+
+    fn push_whitened(&self, chunk: &Chunk, mut whitened: Whitened) -> Result<Pushed> {
         let templates = &self.model.templates.list;
-        let mut whitened = self.preprocessor.whiten(chunk)?;
         let found = self.subtractor.subtract(&mut whitened, &chunk.own)?;
         let peaks = found.spikes.iter().map(|spike| (spike.sample, templates[spike.template as usize].channels[0]));
         let peaks = Spikes::from_pairs(whitened.traces.device(), peaks)?;
@@ -237,7 +241,9 @@ impl<'a> Matcher<'a> {
             all.append(pushed.matched);
             features(&pushed.features)
         };
-        stream.run(&stream.chunks().all(), |chunk| self.push(chunk), take)?;
+        let kept = stream.kept_traces(&self.preprocessor);
+        let work = |chunk: &Chunk| self.push_whitened(chunk, kept.take(&self.preprocessor, chunk)?);
+        stream.run(&stream.chunks().all(), work, take)?;
         Ok(all)
     }
 }

@@ -1,6 +1,6 @@
 //! The features of a bounded number of each template's spikes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BinaryHeap};
 
 use rand::{RngCore, SeedableRng};
 use rand_pcg::Pcg64Mcg;
@@ -8,45 +8,91 @@ use rand_pcg::Pcg64Mcg;
 /// As many as SpikeInterface takes of a unit.
 const MOST_SPIKES: usize = 500;
 
+/// Those of one template's spikes that have the least draws.
+#[derive(Debug, Clone, Default)]
+struct Kept {
+    /// Each one's draw, which is a number drawn from its time, and its row.
+    draws: BinaryHeap<(u64, usize)>,
+    /// `[row, feature]`.
+    features: Vec<f32>,
+}
+
+impl Kept {
+    fn insert(&mut self, draw: u64, features: &[f32]) {
+        if self.draws.len() < MOST_SPIKES {
+            self.draws.push((draw, self.draws.len()));
+            self.features.extend_from_slice(features);
+        } else if let Some(mut last) = self.draws.peek_mut().filter(|last| draw < last.0) {
+            last.0 = draw;
+            self.features.iter_mut().skip(last.1 * features.len()).zip(features).for_each(|(to, from)| *to = *from);
+        }
+    }
+
+    fn row(&self, row: usize) -> &[f32] {
+        let len = self.features.len() / self.draws.len();
+        &self.features[row * len..][..len]
+    }
+
+    /// In the order of their draws.
+    fn rows(&self) -> impl Iterator<Item = (u64, &[f32])> {
+        let mut draws = self.draws.clone().into_vec();
+        draws.sort_unstable_by_key(|&(draw, _)| draw);
+        draws.into_iter().map(|(draw, row)| (draw, self.row(row)))
+    }
+}
+
+impl PartialEq for Kept {
+    fn eq(&self, other: &Self) -> bool {
+        self.rows().eq(other.rows())
+    }
+}
+
 /// The features of up to 500 spikes of each template, drawn from a fixed seed. Isolation is measured on them.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct FeatureSample {
-    /// By template, and then by a number drawn from the spike's time. Those with the least are kept.
-    spikes: BTreeMap<u32, BTreeMap<u64, Vec<f32>>>,
+    templates: BTreeMap<u32, Kept>,
+}
+
+fn draw(frame: u64) -> u64 {
+    Pcg64Mcg::seed_from_u64(frame).next_u64()
 }
 
 impl FeatureSample {
-    /// Offers the spike of a template at a frame.
+    /// Offers the spike of a template at a frame. All spikes must have as many features.
     pub fn add(&mut self, template: u32, frame: u64, features: &[f32]) {
-        self.insert(template, Pcg64Mcg::seed_from_u64(frame).next_u64(), features.to_vec());
+        self.insert(template, draw(frame), features);
     }
 
-    pub(crate) fn insert(&mut self, template: u32, draw: u64, features: Vec<f32>) {
-        let own = self.spikes.entry(template).or_default();
-        if own.len() < MOST_SPIKES || own.last_key_value().is_some_and(|(&last, _)| draw < last) {
-            own.insert(draw, features);
-        }
-        if own.len() > MOST_SPIKES {
-            own.pop_last();
-        }
+    /// The features of a template's spike at a frame, if it was drawn.
+    pub(crate) fn at(&self, template: u32, frame: u64) -> Option<&[f32]> {
+        let own = self.templates.get(&template)?;
+        let wanted = draw(frame);
+        // Most spikes of a long recording lie past the last that was drawn.
+        own.draws.peek().filter(|last| wanted <= last.0)?;
+        own.draws.iter().find(|(draw, _)| *draw == wanted).map(|&(_, row)| own.row(row))
+    }
+
+    pub(crate) fn insert(&mut self, template: u32, draw: u64, features: &[f32]) {
+        self.templates.entry(template).or_default().insert(draw, features);
     }
 
     /// Offers the spikes of another sample. The result does not depend on the order.
     pub fn append(&mut self, other: Self) {
-        for (template, spikes) in other.spikes {
-            spikes.into_iter().for_each(|(draw, features)| self.insert(template, draw, features));
+        for (template, other) in other.templates {
+            let own = self.templates.entry(template).or_default();
+            other.draws.iter().for_each(|&(draw, row)| own.insert(draw, other.row(row)));
         }
     }
 
     /// The features of a template's spikes, each as in [`Pushed::features`](crate::Pushed::features).
     pub fn of(&self, template: usize) -> impl Iterator<Item = &[f32]> {
-        self.spikes.get(&(template as u32)).into_iter().flat_map(BTreeMap::values).map(Vec::as_slice)
+        self.templates.get(&(template as u32)).into_iter().flat_map(Kept::rows).map(|(_, features)| features)
     }
 
     /// Each spike's template, draw and features.
     pub(crate) fn rows(&self) -> impl Iterator<Item = (u32, u64, &[f32])> {
-        let each = self.spikes.iter();
-        each.flat_map(|(&template, own)| own.iter().map(move |(&draw, features)| (template, draw, &features[..])))
+        let each = self.templates.iter();
+        each.flat_map(|(&template, own)| own.rows().map(move |(draw, features)| (template, draw, features)))
     }
 }
 

@@ -20,6 +20,8 @@ const OVERWHELMED: f32 = 20.0;
 /// within half a window, which no neuron does.
 const STRAINED: f32 = 3.5;
 const REPEATS: usize = 2;
+/// A band that ends under this share of the sample rate is searched at every second sample.
+const OVERSAMPLED: f64 = 0.21;
 /// A mixing spreads a template over more channels. Those with less energy than this are left out.
 const KEPT_ENERGY: f32 = 0.5;
 
@@ -34,11 +36,11 @@ pub(crate) struct Subtracted {
 pub(crate) struct Subtractor<'a> {
     templates: &'a Templates,
     /// `[template, bin]`.
-    each: Vec<Template>,
-    set: TemplateSet,
-    options: MatchOptions,
+    pub each: Vec<Template>,
+    pub set: TemplateSet,
+    pub options: MatchOptions,
     /// How far each template's peak is from its centre, if spikes are to be timed by their peaks.
-    peak_offsets: Option<Vec<f32>>,
+    pub peak_offsets: Option<Vec<f32>>,
 }
 
 /// A waveform on the channels where it is not 0, and on the first.
@@ -84,6 +86,7 @@ impl<'a> Subtractor<'a> {
         let each: Vec<Template> = each.collect::<Result<_>>()?;
         options.amplitude_spread = matching.amplitude_spread as f32;
         options.rounds = matching.rounds;
+        options.search_step = if preprocessing.band_hz[1] <= OVERSAMPLED * preprocessing.sample_rate { 2 } else { 1 };
         Ok(Self {
             set: TemplateSet::new(device, preprocessing.channels.len(), window(preprocessing)?, &each)?,
             each,
@@ -150,7 +153,7 @@ impl<'a> Subtractor<'a> {
 
     /// Templates pile up on a transient and leave most of it, which would swamp their means. So a match that is
     /// overwhelmed, or strained amid a pile, is dropped with every lesser one that overlaps it. `matches` are in time order.
-    fn without_transients(&self, matches: Vec<Match>, templates: &[&Template]) -> Subtracted {
+    pub fn without_transients(&self, matches: Vec<Match>, templates: &[&Template]) -> Subtracted {
         let reach = self.set.window().samples() as u32;
         let channels = |spike: &Match| &self.templates.list[spike.template as usize].channels;
         let energy = |spike: &Match| templates[spike.template as usize].energy();

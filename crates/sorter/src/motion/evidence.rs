@@ -1,5 +1,6 @@
 //! Whether a motion explains anything.
 
+use rayon::prelude::*;
 use spikecube_model::Motion;
 
 use super::peaks::Peak;
@@ -21,7 +22,7 @@ pub(super) fn scatter(peaks: &[Peak], motion: Option<&Motion>) -> f64 {
         let size = (peak.amplitude.abs().ln() / CELL_LOG_AMPLITUDE).floor() as i32;
         [across, size, (still_um / CELL_DEPTH_UM).floor() as i32]
     };
-    let mut cells: Vec<[i32; 3]> = peaks.iter().map(cell).collect();
-    cells.sort_unstable();
+    let mut cells: Vec<[i32; 3]> = peaks.par_iter().map(cell).collect();
+    cells.par_sort_unstable();
     cells.chunk_by(|a, b| a == b).map(|same| (same.len() as f64).sqrt()).sum()
 }

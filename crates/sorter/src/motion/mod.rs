@@ -7,12 +7,13 @@ mod reference;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub(crate) use peaks::{Peak, PeakFinder};
 pub(crate) use reference::identity;
 pub use reference::register;
 use spikecube_model::{Motion, Preprocessing, Probe, ProbeMotion, Warning};
 use spikecube_synapse::motion::{self, MotionRaster, why_untrackable};
 
-use self::{evidence::scatter, own_spikes::Gathered, peaks::Peak};
+use self::{evidence::scatter, own_spikes::Gathered};
 use crate::{
     Outcome, Polarity, Result,
     detect::neighbourhoods,
@@ -29,7 +30,7 @@ const MOST_KEPT_BINS: usize = 600;
 const FEWEST_BINS: usize = 10;
 const FEWEST_PEAKS: usize = 15;
 /// Motion within this range is left alone: templates absorb it, and interpolation would only blur.
-const STILL_UM: f64 = 5.0;
+pub(crate) const STILL_UM: f64 = 5.0;
 /// A shank of at most this many channels has too few neurons for registration to be trusted, so its clusters are followed
 /// too, through about this many spikes on each channel.
 const FEW_CHANNELS: usize = 96;
@@ -79,7 +80,8 @@ impl Shank {
     }
 
     fn is_refuted(&self, motion: &Motion) -> bool {
-        scatter(&self.kept, Some(motion)) > REFUTED * scatter(&self.kept, None)
+        let (moved, still) = rayon::join(|| scatter(&self.kept, Some(motion)), || scatter(&self.kept, None));
+        moved > REFUTED * still
     }
 
     /// The registration in windows as narrow as was asked for, or in the usual ones if those explain more.
@@ -207,7 +209,8 @@ pub fn estimate_motion(
         let raster = shank.raster.as_ref().filter(|_| shank.counted >= FEWEST_PEAKS * bins.times_s.len());
         let registered = raster.map(|raster| shank.registered(raster, options)).transpose()?;
         let mut moved = registered.filter(|motion| !moves(motion) || !shank.is_refuted(motion));
-        if moved.is_none() && shank.follows_clusters() {
+        let is_registered = moved.is_some();
+        if !is_registered && shank.follows_clusters() {
             let channels: Vec<&Gathered> = shank.channels.iter().map(|&channel| &gathered[channel]).collect();
             moved = own_spikes::estimate(stream.device(), &channels, dimensions, &kept_times_s)?;
         }
@@ -219,7 +222,7 @@ pub fn estimate_motion(
             reasons.push((number, "it has too few large spikes to follow".into()));
             continue;
         }
-        let moved = moved.filter(|motion| moves(motion) && !shank.is_refuted(motion));
+        let moved = moved.filter(|motion| moves(motion) && (is_registered || !shank.is_refuted(motion)));
         motion.reference.insert(number, reference::profile(&shank.kept, shank.depths_um, moved.as_ref()));
         motion.shanks.extend(moved.map(|moved| (number, moved)));
     }

@@ -43,8 +43,13 @@ impl FeatureFile {
     /// The features of the spikes that were kept, on their units' channels.
     ///
     /// A unit's first component is positive on its main channel, as Kilosort's is for a usual spike: phylib finds a
-    /// spike's depth from the positive ones alone.
-    pub fn for_phy<'a>(&'a self, finished: &'a Finished, unit_channels: &'a [u32]) -> Result<Features<'a>> {
+    /// spike's depth from the positive ones alone. `spike_units` are indices among the units.
+    pub fn for_phy<'a>(
+        &'a self,
+        finished: &'a Finished,
+        unit_channels: &'a [u32],
+        spike_units: &'a [u32],
+    ) -> Result<Features<'a>> {
         let Finished { model, matched, curated, .. } = finished;
         let width = self.width;
         let samples = model.preprocessing.samples();
@@ -57,7 +62,7 @@ impl FeatureFile {
         let mut stored = vec![0f32; FEATURE_COMPONENTS * width];
         let mut spikes = curated.kept.iter().zip(&matched.spikes.templates);
         let fill = move |first_spike: usize, block: &mut [f32]| {
-            for (features, &unit) in block.chunks_mut(stored.len()).zip(&curated.sorting.units()[first_spike..]) {
+            for (features, &unit) in block.chunks_mut(stored.len()).zip(&spike_units[first_spike..]) {
                 let mut template = 0;
                 for (&is_kept, &own) in spikes.by_ref() {
                     let action = || format!("cannot read {}", self.path.display());

@@ -1,6 +1,7 @@
 //! A sort into a folder: what it keeps in order to resume, and what it leaves.
 
 mod features;
+pub(crate) mod live;
 mod phy;
 mod record;
 pub(crate) mod run;
@@ -14,14 +15,17 @@ use std::{
 };
 
 use spikecube_core::Device;
-use spikecube_io::{OutputFolder, Recording, Stimuli, Timeline, sort_model};
+use spikecube_io::{Recording, Stimuli, Timeline, sort_model};
 use spikecube_model::{SortModel, Source, SourceInfo, SpikeTable, Warning};
 
 use self::features::FeatureFile;
 pub use self::traces::add_traces;
 use crate::{
-    Curated, Event, Matched, Matcher, Observer, Options, Result, Sorted, checkpoint::Checkpoints, curate,
-    error::failed, pipeline::fit_stream, stream::Stream,
+    Curated, Event, Matched, Matcher, Observer, Options, Result, Sorted, by_file,
+    checkpoint::Checkpoints,
+    error::failed,
+    pipeline::{finish, fit_stream},
+    stream::Stream,
 };
 
 /// Where a source's samples are stored, for Phy to find them and for an interrupted sort to resume.
@@ -111,8 +115,8 @@ fn checkpoint_key(stream: &Stream, origin: &Origin, options: &Options) -> Option
 /// Sorts a recording into a Phy folder, with its model, its spikes' seconds, `spikecube.json` and `report.html`.
 ///
 /// The result appears whole or not at all. After an interruption the same call picks up from the last finished stage,
-/// and gives the bytes of an unbroken run. Fails as [`sort`](crate::sort) and [`OutputFolder::claim`] do, and on a full
-/// disk.
+/// and gives the bytes of an unbroken run. Fails as [`sort`](crate::sort) and
+/// [`LiveFolder::claim`](crate::live::LiveFolder::claim) do, and on a full disk.
 pub fn sort_to_folder(
     source: &dyn Source,
     output: &Output,
@@ -123,7 +127,9 @@ pub fn sort_to_folder(
     let origin = &output.origin;
     let stream = options.stream(source, device, observer)?;
     let timeline = origin.timeline_of(source.info())?;
-    let folder = OutputFolder::claim(&output.folder, output.overwrite)?;
+    options.earlier.iter().try_for_each(|earlier| earlier.check_apart(&output.folder))?;
+    let earlier = options.earlier_model(&stream)?;
+    let folder = live::claim(output)?;
     let saved = Checkpoints::open(folder.work_dir(), checkpoint_key(&stream, origin, options).as_deref())?;
     let mut warnings: Vec<Warning> = origin.warnings.iter().cloned().map(Warning::File).collect();
     let mut model = fit_stream(&stream, options, &saved)?.report_to(&mut warnings);
@@ -137,15 +143,25 @@ pub fn sort_to_folder(
         matcher.push_all(&stream, write)
     })?;
     drop(matcher);
-    warnings.extend(matched.warnings(&model));
-    stream.begin("merging")?;
-    let curated = curate(&mut model, &matched, &(&options.settings).into())?.report_to(&mut warnings);
+    let curated =
+        finish(&stream, &options.settings, earlier.as_deref(), &mut model, &matched)?.report_to(&mut warnings);
 
     stream.begin("writing")?;
     let finished = Finished { stream: &stream, origin, model: &model, matched: &matched, curated: &curated };
-    warnings.extend(phy::write(&folder, &finished, &features)?.into_iter().map(Warning::File));
-    timeline.write(folder.staging_dir(), curated.sorting.times())?;
-    sort_model::write(folder.staging_dir(), &model)?;
+    let staging = folder.staging_dir();
+    let mut beside = Ok(());
+    let of_phy = rayon::in_place_scope(|scope| {
+        let own = || timeline.write(staging, curated.sorting.times()).and_then(|()| sort_model::write(staging, &model));
+        let beside = &mut beside;
+        scope.spawn(move |_| *beside = own());
+        phy::write(&folder, &finished, Some(&features))
+    })?;
+    beside?;
+    warnings.extend(of_phy.into_iter().map(Warning::File));
+    if !curated.by_file.is_empty() {
+        let path = folder.staging_dir().join("metrics_by_file.txt");
+        fs::write(&path, by_file::table(&curated.by_file)).map_err(failed("write", &path))?;
+    }
     let path = folder.staging_dir().join("spikecube.json");
     fs::write(&path, record::of(&finished, &options.settings, &warnings).to_json()).map_err(failed("write", &path))?;
 

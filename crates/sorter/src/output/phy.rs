@@ -5,7 +5,7 @@ use spikecube_io::{
     OutputFolder,
     phy::{self, Export},
 };
-use spikecube_model::{Preprocessing, UnitTemplate};
+use spikecube_model::{Identity, Preprocessing, UnitTemplate};
 
 use super::{Finished, features::FeatureFile};
 use crate::{Result, Unit};
@@ -55,14 +55,14 @@ fn similar(templates: &[UnitTemplate], preprocessing: &Preprocessing) -> Result<
     Ok(similar)
 }
 
-/// Each metric for every unit, and then the two columns that pipelines built for Kilosort read.
-fn columns(finished: &Finished, templates: &[UnitTemplate]) -> Vec<(&'static str, Vec<f64>)> {
+/// Each metric for every unit, the two columns that pipelines built for Kilosort read, and those of an earlier day.
+fn columns(finished: &Finished, templates: &[UnitTemplate], spike_units: &[u32]) -> Vec<(&'static str, Vec<f64>)> {
     let curated = finished.curated;
     let column =
         |(at, name)| (name, curated.units.iter().map(|unit: &Unit| unit.metrics[at]).map(|(_, value)| value).collect());
     let mut columns: Vec<(&str, Vec<f64>)> = Unit::metric_names().into_iter().enumerate().map(column).collect();
     let mut sizes = vec![0.0; templates.len()];
-    for (&unit, &amplitude) in curated.sorting.units().iter().zip(&curated.amplitudes) {
+    for (&unit, &amplitude) in spike_units.iter().zip(&curated.amplitudes) {
         sizes[unit as usize] += f64::from(amplitude);
     }
     for ((size, unit), template) in sizes.iter_mut().zip(&curated.units).zip(templates) {
@@ -71,26 +71,42 @@ fn columns(finished: &Finished, templates: &[UnitTemplate]) -> Vec<(&'static str
     columns.push(("Amplitude", sizes));
     // Kilosort gives 100 where it cannot tell, and `min` makes that of NaN.
     columns.push(("ContamPct", curated.units.iter().map(|unit| (100.0 * unit.contamination).min(100.0)).collect()));
+    if let Some(day) = &curated.day {
+        let of_each =
+            |value: fn(&Identity) -> Option<f64>| day.units.iter().map(move |unit| value(unit).unwrap_or(f64::NAN));
+        columns.push(("identity_candidate", of_each(|unit| unit.candidate.map(f64::from)).collect()));
+        columns.push(("identity_confidence", of_each(|unit| unit.candidate.and(Some(unit.confidence))).collect()));
+    }
     columns
 }
 
 /// Writes the Phy folder into the staging folder, and gives its warnings.
-pub(super) fn write(folder: &OutputFolder, finished: &Finished, features: &FeatureFile) -> Result<Vec<String>> {
+pub(super) fn write(folder: &OutputFolder, finished: &Finished, features: Option<&FeatureFile>) -> Result<Vec<String>> {
     let Finished { model, curated, origin, .. } = finished;
     let preprocessing = &model.preprocessing;
     let mut info = finished.stream.info().clone();
     info.probe = Some(preprocessing.probe.clone());
-    let templates: Vec<_> = curated.units.iter().map(|unit| model.templates.list[unit.template].clone()).collect();
+    let mean_alone = |unit: &Unit| {
+        let template = &model.templates.list[unit.template];
+        UnitTemplate::new(unit.id, template.channels.clone(), template.mean.clone(), 0)
+    };
+    let templates: Vec<_> = curated.units.iter().map(mean_alone).collect();
     let units: Vec<_> =
         curated.units.iter().zip(&templates).map(|(unit, template)| phy_unit(unit, template, preprocessing)).collect();
     let weights = inverse_noise(preprocessing);
     let whitening = diagonal(weights.iter().copied());
     let unwhitening = diagonal(weights.iter().map(|weight| weight.recip()));
     let similar = similar(&templates, preprocessing)?;
-    let columns = columns(finished, &templates);
-    let unit_channels = features.unit_channels(finished);
+    let spike_units = curated.spike_indices();
+    let columns = columns(finished, &templates, &spike_units);
+    let unit_channels = features.map(|features| features.unit_channels(finished)).unwrap_or_default();
 
-    let mut export = Export::new(&info, curated.sorting.times(), curated.sorting.units(), &units);
+    let mut export = Export::new(&info, curated.sorting.times(), &spike_units, &units);
+    let ids: Vec<u32> = curated.units.iter().map(|unit| unit.id).collect();
+    export.unit_ids = Some(&ids);
+    let identities: Option<Vec<&str>> =
+        curated.day.as_ref().map(|day| day.units.iter().map(Identity::as_str).collect());
+    export.texts.extend(identities.as_deref().map(|identities| ("identity", identities)));
     export.columns = columns.iter().map(|(name, values)| (*name, &values[..])).collect();
     let reasons: Vec<&str> = curated.units.iter().map(|unit| &*unit.reason).collect();
     export.label_reasons = Some(&reasons);
@@ -102,5 +118,6 @@ pub(super) fn write(folder: &OutputFolder, finished: &Finished, features: &Featu
     export.data_files = &origin.files;
     export.data_offset = origin.offset;
     export.final_folder = Some(folder.path());
-    Ok(phy::write(folder.staging_dir(), &export, Some(features.for_phy(finished, &unit_channels)?))?)
+    let features = features.map(|features| features.for_phy(finished, &unit_channels, &spike_units)).transpose()?;
+    Ok(phy::write(folder.staging_dir(), &export, features)?)
 }

@@ -60,9 +60,9 @@ fn artefacts(finished: &Finished) -> Vec<Artefact> {
         add("too wide or too large for a neuron", preprocessing.channels[own[0].channel].index, peak, frames);
     }
     let sorting = &finished.curated.sorting;
-    for (unit, id) in finished.curated.units.iter().zip(0..) {
+    for unit in &finished.curated.units {
         if let Some(kind) = unit.artefact {
-            let own = sorting.times().iter().zip(sorting.units()).filter(|(_, own)| **own == id);
+            let own = sorting.times().iter().zip(sorting.units()).filter(|(_, own)| **own == unit.id);
             add(kind, unit.channel, largest(&unit.waveform), own.map(|(&time, _)| time).collect());
         }
     }
@@ -98,5 +98,6 @@ pub(super) fn of(finished: &Finished, settings: &Settings, warnings: &[Warning])
     record.motion = model.motion.shanks.iter().map(shank_motion).collect();
     record.noise = Some(noise(finished));
     record.artefacts = artefacts(finished);
+    record.day = finished.curated.day.clone();
     record
 }

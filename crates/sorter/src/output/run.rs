@@ -42,7 +42,9 @@ pub fn sort_run(
     for RunProbe { name, recording, .. } in run.probes {
         let outcome = recording.map_err(Error::from).and_then(|recording| {
             let mut own = Output { folder: folder.of_probe(&name), origin: Origin::from(&recording), ..output.clone() };
-            let options = Options { events: own.origin.place(stimuli, recording.info())?, ..options.clone() };
+            let events = own.origin.place(stimuli, recording.info())?;
+            let earlier = options.earlier.as_ref().map(|earlier| earlier.of_probe(&name));
+            let options = Options { events, earlier, ..options.clone() };
             // The budget changes no result, and a larger one may be what lets the run go on.
             let inputs =
                 format!("{:?}", (&own.origin, recording.info(), Options { memory_budget: None, ..options.clone() }));

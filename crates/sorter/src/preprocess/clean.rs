@@ -22,9 +22,9 @@ use crate::{Error, Result, stream::Chunk};
 const FILTER_ORDER: usize = 3;
 /// The filter has settled once its response has fallen to this share.
 const SETTLED: f64 = 1e-5;
-const DELAY_RADIUS: usize = 8;
+pub(crate) const DELAY_RADIUS: usize = 8;
 /// The filter rings for this many periods of its lower edge after a channel sticks.
-const RINGING_PERIODS: f64 = 2.0;
+pub(crate) const RINGING_PERIODS: f64 = 2.0;
 /// A tone's size is measured this often. That takes out about 25 Hz around it.
 const TONE_STEP_MS: f64 = 40.0;
 /// The whitening in time reaches this far on each side. Noise in the band has little memory beyond that.

@@ -33,7 +33,7 @@ const SHARED_EXCESS: f64 = 3.0;
 const LEAST_WEIGHT: f64 = 1e-4;
 
 /// A matrix over channels that is the identity but for some rows.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Mixing {
     rows: Vec<Row>,
     /// The transpose.

@@ -7,6 +7,7 @@
 mod artefacts;
 mod clean;
 mod footprints;
+mod kept;
 mod mixing;
 mod mover;
 mod noise;
@@ -16,12 +17,14 @@ use std::ops::Range;
 
 pub(crate) use artefacts::Region;
 pub use clean::{Cleaned, Cleaner, margin};
-pub(crate) use clean::{band_design, band_pass, only_stuck, tone_filter, whitening_in_time, whitening_reach};
+pub(crate) use clean::{
+    DELAY_RADIUS, RINGING_PERIODS, band_design, band_pass, only_stuck, tone_filter, whitening_in_time, whitening_reach,
+};
+pub(crate) use kept::KeptTraces;
 use mixing::Mixer;
 pub(crate) use mixing::Mixing;
-pub(crate) use mover::Mover;
-pub(crate) use noise::Meter;
-use noise::{LOUD_BLOCK, Levels};
+pub(crate) use mover::{Mover, spacing_um};
+pub(crate) use noise::{BLOCK_CELLS, LOUD_BLOCK, LOUD_CHUNK, Levels, Meter};
 use spikecube_core::{Buffer, Device};
 use spikecube_model::{Preprocessing, Probe, ProbeMotion};
 use spikecube_ops::{
@@ -68,6 +71,18 @@ pub struct Whitened {
 }
 
 impl Whitened {
+    fn try_clone(&self) -> Result<Self> {
+        Ok(Self {
+            traces: self.traces.try_clone()?,
+            blanked: self.blanked.clone(),
+            artefacts: self.artefacts.clone(),
+            noise: self.noise.clone(),
+            displacement_um: self.displacement_um.clone(),
+            mixings: self.mixings.clone(),
+            left: self.left.clone(),
+        })
+    }
+
     /// Whether a spike on these channels looks other than usual in this chunk.
     pub(crate) fn is_mixed(&self, channels: &[u32]) -> bool {
         self.mixings.iter().any(|mixing| mixing.changes(channels))
@@ -87,6 +102,7 @@ impl Whitened {
 /// Turns chunks into whitened traces, from any thread.
 pub struct Preprocessor<'a> {
     preprocessing: &'a Preprocessing,
+    motion: &'a ProbeMotion,
     probe: Probe,
     cleaner: Cleaner,
     mover: Mover<'a>,
@@ -116,6 +132,7 @@ impl<'a> Preprocessor<'a> {
             whitened_floors: channels().map(|channel| channel.whitened_floor as f32).collect(),
             component_floors: channels().map(|channel| channel.component_floor as f32).collect(),
             preprocessing,
+            motion,
             probe,
         })
     }

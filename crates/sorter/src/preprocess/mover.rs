@@ -50,7 +50,7 @@ impl<'a> Mover<'a> {
 }
 
 /// The median distance from a channel to the nearest other.
-fn spacing_um(probe: &Probe) -> f64 {
+pub(crate) fn spacing_um(probe: &Probe) -> f64 {
     let nearest = |own: usize| {
         let distances = (0..probe.channels()).map(|other| probe.distance(own, other));
         distances.filter(|&distance| distance > 0.0).fold(f64::INFINITY, f64::min)

@@ -14,11 +14,11 @@ const CELL_GRAIN: usize = 8;
 /// Along the first component of the basis, noise changes this many times more slowly.
 const SLOWER: usize = 3;
 /// The noise floor is the lower quartile of the power of this many cells, which the spikes among them hardly raise.
-const BLOCK_CELLS: usize = 32;
+pub(crate) const BLOCK_CELLS: usize = 32;
 /// A channel is disturbed if one block has this multiple of its usual power, or its blocks have this one on average.
 /// By chance a block's varies by a tenth.
 pub(crate) const LOUD_BLOCK: f32 = 2.0;
-const LOUD_CHUNK: f32 = 1.4;
+pub(crate) const LOUD_CHUNK: f32 = 1.4;
 /// Under this share of its usual power, only rounding is left.
 const FLAT: f32 = 1e-3;
 /// Under this share, both outright and beside the other channels', it has lost its connection.

@@ -23,7 +23,13 @@ mod progress;
 mod reader;
 mod source;
 
-use std::{ops::Range, rc::Rc, sync::mpsc, thread};
+use std::{
+    cell::{Cell, RefCell},
+    ops::Range,
+    rc::Rc,
+    sync::{Arc, mpsc},
+    thread,
+};
 
 pub use budget::MemoryPlan;
 pub use chunks::Chunks;
@@ -36,7 +42,10 @@ pub(crate) use source::{check_source, stored_values};
 use spikecube_core::Device;
 use spikecube_model::{Source, SourceInfo, Warning};
 
-use crate::{Error, Result, Settings};
+use crate::{
+    Error, Result, Settings,
+    preprocess::{KeptTraces, Preprocessor},
+};
 
 /// Memory is sampled after this many chunks.
 const CHUNKS_BETWEEN_SAMPLES: usize = 32;
@@ -67,6 +76,9 @@ pub struct Stream<'a> {
     plan: MemoryPlan,
     progress: Rc<Progress<'a>>,
     warnings: Vec<Warning>,
+    /// The chunks that may be kept whitened, and those that are.
+    room_for_traces: Cell<usize>,
+    traces: RefCell<Option<Arc<KeptTraces>>>,
 }
 
 impl<'a> Stream<'a> {
@@ -94,6 +106,8 @@ impl<'a> Stream<'a> {
             warnings: Vec::from_iter(
                 past_the_end.map(|end_s| Warning::EndPastRecording { end_s, length_s: info.seconds() }),
             ),
+            room_for_traces: Cell::new(0),
+            traces: RefCell::default(),
         })
     }
 
@@ -101,12 +115,16 @@ impl<'a> Stream<'a> {
     pub fn recut(&self, seconds: f64) -> Self {
         let chunks = self.chunks().recut((seconds * self.info().sample_rate) as u64);
         let mut plan = self.plan.clone();
-        plan.kept_chunks = plan.kept_chunks * self.chunks().samples() / chunks.samples() / 2;
+        for kept in [&mut plan.kept_chunks, &mut plan.kept_traces] {
+            *kept = *kept * self.chunks().samples() / chunks.samples() / 2;
+        }
         Self {
             reader: Reader::new(self.source(), self.device(), chunks),
             plan,
             progress: self.progress.clone(),
             warnings: Vec::new(),
+            room_for_traces: Cell::new(0),
+            traces: RefCell::default(),
         }
     }
 
@@ -150,10 +168,22 @@ impl<'a> Stream<'a> {
         &self.warnings
     }
 
-    /// Lets chunks stay on the device between passes, as far as the budget allows: the ascending `first` before others.
+    /// Lets chunks stay on the device between passes, as far as the budget allows: the ascending `first`, then those again
+    /// as the stages whiten them, and then the others.
     pub fn keep(&self, first: &[u64]) {
+        let (stored, whitened) = self.plan.share(first.len());
         let others = (0..self.chunks().count()).filter(|chunk| first.binary_search(chunk).is_err());
-        self.reader.keep(first.iter().copied().chain(others).take(self.plan.kept_chunks));
+        self.reader.keep(first.iter().copied().chain(others).take(stored));
+        if self.room_for_traces.replace(whitened) != whitened {
+            self.traces.take();
+        }
+    }
+
+    /// The chunks that are kept as `preprocessor` whitens them. Those of any other are dropped.
+    pub(crate) fn kept_traces(&self, preprocessor: &Preprocessor) -> Arc<KeptTraces> {
+        let mut traces = self.traces.borrow_mut();
+        traces.take_if(|traces| !traces.are_of(preprocessor));
+        traces.get_or_insert_with(|| Arc::new(KeptTraces::new(preprocessor, self.room_for_traces.get()))).clone()
     }
 
     /// Ends the stage under way and names another to the observer. A stage that recurs is timed as one.

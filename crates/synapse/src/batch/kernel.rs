@@ -1,15 +1,13 @@
 //! Sets of points on a device, the sums over their tiles, and the loop of iterations.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
-use rayon::prelude::*;
 use spikecube_core::{
-    Buffer, Device, Result, Staging,
+    Buffer, Device, Result,
     interop::{Grid, Queue, cube_sum, cubecl, cubecl::prelude::*, launch, lend},
 };
 
 use super::{Ending, Stop, TILE};
-use crate::knn::Points;
 
 /// The units of a cube.
 const UNITS: usize = 128;
@@ -25,6 +23,8 @@ const STRIPES: usize = 16;
 const LOOK_EVERY: usize = 16;
 /// The stop of a set that has not ended.
 const RUNNING: u32 = u32::MAX;
+/// The bits of an `f32` but its sign. As integers, absolute values keep their order, and infinity and NaN lie above all.
+const UNSIGNED: u32 = 0x7fff_ffff;
 
 /// Where each set and tile lies. The words are each set's first tile, the count of tiles, then `[set, first, end]`.
 #[derive(CubeLaunch, CubeType)]
@@ -71,15 +71,28 @@ pub(crate) struct Shape {
 }
 
 /// `[run, dimension]`: every `units`-th point from `first`. Past `end`, the last point repeats.
+///
+/// Neighbouring units read rows apart, so that a load costs as much whatever its width: it is as wide as it can be.
 #[cube]
-pub(crate) fn load_run(points: &[f32], first: usize, end: usize, #[comptime] shape: Shape) -> Array<f32> {
+pub(crate) fn load_run<N: Size>(
+    points: &[Vector<f32, N>],
+    first: usize,
+    end: usize,
+    #[comptime] shape: Shape,
+) -> Array<f32> {
+    let width = N::value();
+    let vectors = comptime![shape.dimensions / width];
     let mut own = Array::<f32>::new(comptime![shape.run * shape.dimensions]);
     #[unroll]
     for at in 0..shape.run {
-        let row = min(first + comptime![at * shape.units], end - 1) * shape.dimensions;
+        let row = min(first + comptime![at * shape.units], end - 1) * vectors;
         #[unroll]
-        for dimension in 0..shape.dimensions {
-            own[comptime![at * shape.dimensions + dimension]] = points[row + dimension];
+        for vector in 0..vectors {
+            let some = points[row + vector];
+            #[unroll]
+            for part in 0..width {
+                own[comptime![at * shape.dimensions + vector * width + part]] = some.extract(part);
+            }
         }
     }
     own
@@ -87,7 +100,7 @@ pub(crate) fn load_run(points: &[f32], first: usize, end: usize, #[comptime] sha
 
 /// The whole cube copies `len` of `values`, from `first` on, to shared memory. It syncs before and after.
 #[cube]
-pub(crate) fn stage(values: &[f32], first: usize, len: usize, staged: &mut [f32]) {
+pub(crate) fn stage<T: CubePrimitive>(values: &[T], first: usize, len: usize, staged: &mut [T]) {
     sync_cube();
     for at in range_stepped(UNIT_POS as usize, len, CUBE_DIM as usize) {
         staged[at] = values[first + at];
@@ -109,6 +122,41 @@ pub(crate) fn sum_range(
         sum += values[at];
     }
     cube_sum::<f32>(sum, scratch, units)
+}
+
+/// One cube finds the least and the greatest size of one tile's rows, as the bits of an `f32`, into `sizes[tile, 2]`.
+///
+/// A row's size is its largest absolute coordinate. Rows of zeros have no part in the least.
+#[cube(launch)]
+fn batch_row_sizes<N: Size>(tiles: &Tiles, points: &[Vector<f32, N>], sizes: &mut [u32], #[comptime] shape: Shape) {
+    let mut each_least = Shared::<[u32]>::new_slice(shape.units);
+    let mut each_most = Shared::<[u32]>::new_slice(shape.units);
+    if CUBE_POS < tiles.count {
+        let end = tiles.end_point(CUBE_POS);
+        let mut least = UNSIGNED.runtime();
+        let mut most = 0u32;
+        for point in range_stepped(tiles.first_point(CUBE_POS) + UNIT_POS as usize, end, shape.units) {
+            let own = load_run::<N>(points, point, end, shape);
+            let mut size = 0u32;
+            #[unroll]
+            for dimension in 0..shape.dimensions {
+                size = max(size, u32::reinterpret(own[dimension]) & UNSIGNED);
+            }
+            least = select(size == 0, least, min(least, size));
+            most = max(most, size);
+        }
+        each_least[UNIT_POS as usize] = least;
+        each_most[UNIT_POS as usize] = most;
+        sync_cube();
+        if UNIT_POS == 0 {
+            for unit in 0..shape.units {
+                least = min(least, each_least[unit]);
+                most = max(most, each_most[unit]);
+            }
+            sizes[2 * CUBE_POS] = least;
+            sizes[2 * CUBE_POS + 1] = most;
+        }
+    }
 }
 
 /// One cube adds [`COLUMNS`] columns of one set's `partial[tile, row, column]` into `totals[set, column]`.
@@ -171,49 +219,58 @@ fn batch_add_tiles(
 /// Sets of one number of dimensions, end to end on a device.
 pub(crate) struct Batch<'a> {
     pub queue: &'a Queue,
-    pub points: Buffer<f32, 2>,
-    /// Each set's rows of `points`.
-    pub sets: Vec<Range<usize>>,
+    /// Point after point, whatever its shape.
+    pub points: &'a Buffer<f32, 2>,
+    /// Each set's points.
+    pub sets: &'a [Range<usize>],
     pub tile_count: usize,
     pub shape: Shape,
     words: Buffer<u32, 1>,
 }
 
 impl<'a> Batch<'a> {
-    /// Uploads one or more sets.
-    pub(crate) fn new(device: &Device, queue: &'a Queue, sets: &[Points<f32>]) -> Result<Self> {
-        let dimensions = sets[0].dimensions();
-        let mut staging = Staging::<f32, 2>::new(device, [sets.iter().map(Points::len).sum(), dimensions])?;
-        let mut free = staging.as_mut_slice();
-        let mut copies = Vec::new();
-        let mut ranges: Vec<Range<usize>> = Vec::new();
+    /// The `sets` follow each other from 0, lie within `points`, and are not all empty.
+    pub(super) fn new(
+        queue: &'a Queue,
+        points: &'a Buffer<f32, 2>,
+        dimensions: usize,
+        sets: &'a [Range<usize>],
+    ) -> Result<Self> {
         let mut words = vec![0];
         let mut tiles = Vec::new();
         for (at, set) in sets.iter().enumerate() {
-            let start = ranges.last().map_or(0, |range| range.end);
-            let end = start + set.len();
-            for first in (start..end).step_by(TILE) {
-                tiles.push([at, first, end.min(first + TILE)].map(|word| word as u32));
-            }
-            for part in set.parts(TILE) {
-                let (place, rest) = free.split_at_mut(part.len() * dimensions);
-                copies.push((place, part));
-                free = rest;
+            for first in set.clone().step_by(TILE) {
+                tiles.push([at, first, set.end.min(first + TILE)].map(|word| word as u32));
             }
             words.push(tiles.len() as u32);
-            ranges.push(start..end);
         }
-        copies.par_iter_mut().for_each(|(place, part)| place.copy_from_slice(&part.values_as::<f32>()));
         words.extend(tiles.as_flattened());
         let run = (REGISTERS / dimensions).clamp(1, LONGEST_RUN);
         Ok(Self {
             queue,
-            points: staging.upload()?,
-            sets: ranges,
+            points,
+            sets,
             tile_count: tiles.len(),
             shape: Shape { dimensions, run, units: queue.tiles(1, UNITS).units() },
-            words: Buffer::from_slice(device, [words.len()], &words)?,
+            words: Buffer::from_slice(points.device(), [words.len()], &words)?,
         })
+    }
+
+    /// What [`batch_row_sizes`] says of each set. It waits for the device.
+    pub(super) fn row_sizes(&self) -> Result<Vec<RangeInclusive<f64>>> {
+        let mut sizes = Buffer::<u32, 2>::empty(self.device(), [self.tile_count, 2])?;
+        let grid = self.cubes(self.tile_count);
+        let shape = Shape { run: 1, ..self.shape };
+        launch!(self.queue, batch_row_sizes, grid, self.vector_size(), self.tiles()?, self.points, &mut sizes, shape)?;
+        let sizes = sizes.to_vec()?;
+        let mut tiles = sizes.chunks(2);
+        let of_set = |set: &Range<usize>| {
+            let own = tiles.by_ref().take(set.len().div_ceil(TILE));
+            let (least, most) =
+                own.fold((f32::MAX.to_bits(), 0), |(least, most), tile| (tile[0].min(least), tile[1].max(most)));
+            f64::from(f32::from_bits(least))..=f64::from(f32::from_bits(most))
+        };
+        Ok(self.sets.iter().map(of_set).collect())
     }
 
     pub(crate) fn device(&self) -> &Device {
@@ -221,7 +278,12 @@ impl<'a> Batch<'a> {
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.points.shape()[0]
+        self.sets.last().map_or(0, |set| set.end)
+    }
+
+    /// The size of the vectors that [`load_run`] takes the points as.
+    pub(crate) fn vector_size(&self) -> usize {
+        self.queue.vector_size::<f32>(self.shape.dimensions)
     }
 
     pub(crate) fn tiles(&self) -> Result<TilesLaunch> {

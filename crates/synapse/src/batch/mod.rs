@@ -2,7 +2,10 @@
 
 pub(crate) mod host;
 pub(crate) mod kernel;
+mod resident;
 
+pub(crate) use resident::Place;
+pub use resident::ResidentSets;
 use spikecube_core::{Result, ensure};
 
 use crate::knn::Points;
@@ -12,7 +15,7 @@ pub(crate) const TILE: usize = 1024;
 /// Farther than any squared distance.
 pub(crate) const FAR: f32 = 3e38;
 /// A set's largest coordinate is within this factor of 1, so that sums of squares neither overflow nor underflow.
-const RANGE: f64 = (1u64 << 40) as f64;
+pub(crate) const RANGE: f64 = (1u64 << 40) as f64;
 
 /// When a fit ends.
 #[derive(Debug, Clone, Copy)]
@@ -42,27 +45,39 @@ pub(crate) struct Ending {
 
 /// Fails unless each set has `clusters` points or more, of one number of dimensions up to `most_dimensions`.
 pub(crate) fn check_sets(sets: &[Points<f32>], clusters: usize, most_dimensions: usize) -> Result<()> {
+    check_sets_agree(sets)?;
+    check_dimensions(sets.first().map_or(0, Points::dimensions), most_dimensions)?;
+    sets.iter().enumerate().try_for_each(|(at, set)| check_set(at, set.len(), set.magnitude(), clusters))
+}
+
+fn check_sets_agree(sets: &[Points<f32>]) -> Result<()> {
     for (at, set) in sets.iter().enumerate() {
-        let (len, dimensions, first) = (set.len(), set.dimensions(), sets[0].dimensions());
-        ensure!(
-            dimensions <= most_dimensions,
-            "the points have {dimensions} dimensions, and the limit is {most_dimensions}: reduce the dimensions first"
-        );
+        let (dimensions, first) = (set.dimensions(), sets[0].dimensions());
         ensure!(
             dimensions == first,
             "set {at} has {dimensions} dimensions and set 0 has {first}: make a call for each"
         );
-        ensure!(len >= clusters, "set {at} has {len} points, too few for {clusters} clusters: ask for fewer");
-        ensure!(
-            set.magnitude() <= RANGE,
-            "set {at} has a coordinate of {:.1e}, too large for sums of squares in f32: scale the points down",
-            set.magnitude()
-        );
-        ensure!(
-            clusters == 0 || set.magnitude() == 0.0 || set.magnitude() >= RANGE.recip(),
-            "no coordinate of set {at} is above {:.1e}, too small for squares in f32: scale the points up",
-            set.magnitude()
-        );
     }
+    Ok(())
+}
+
+fn check_dimensions(dimensions: usize, most: usize) -> Result<()> {
+    ensure!(
+        dimensions <= most,
+        "the points have {dimensions} dimensions, and the limit is {most}: reduce the dimensions first"
+    );
+    Ok(())
+}
+
+fn check_set(at: usize, len: usize, magnitude: f64, clusters: usize) -> Result<()> {
+    ensure!(len >= clusters, "set {at} has {len} points, too few for {clusters} clusters: ask for fewer");
+    ensure!(
+        magnitude <= RANGE,
+        "set {at} has a coordinate of {magnitude:.1e}, too large for sums of squares in f32: scale the points down"
+    );
+    ensure!(
+        clusters == 0 || magnitude == 0.0 || magnitude >= RANGE.recip(),
+        "no coordinate of set {at} is above {magnitude:.1e}, too small for squares in f32: scale the points up"
+    );
     Ok(())
 }

@@ -7,7 +7,7 @@ mod matched;
 use std::ops::Range;
 
 pub use matched::MatchedFilter;
-use spikecube_core::{Buffer, Count, Real, Result, ensure, gather, interop, sort_by_key};
+use spikecube_core::{Buffer, Real, Result, ensure, interop};
 pub use spikecube_ops::peaks::Polarity;
 use spikecube_ops::peaks::candidates;
 
@@ -70,16 +70,8 @@ pub fn detect_spikes<F: Real>(
     );
     let searched = range.start.saturating_sub(exclusion)..(range.end + exclusion).min(samples);
     let peaks = candidates(traces, heights, polarity, searched, capacity)?;
-    // A kept peak's key is its sample; the others sort after them all.
-    let (mut keys, mut count) = (Buffer::empty(device, [capacity])?, Buffer::zeros(device, [1])?);
     match interop::queue(device) {
-        None => {
-            count.as_host_mut()?[0] = host::keep_largest(&peaks, near, range.clone(), exclusion, keys.as_host_mut()?)?
-        }
-        Some(queue) => kernel::keep_largest(queue, &peaks, near, range.clone(), exclusion, &mut keys, &mut count)?,
+        None => host::keep_largest(&peaks, near, range, exclusion),
+        Some(queue) => kernel::keep_largest(queue, &peaks, near, range, exclusion),
     }
-    let order = sort_by_key(&keys, range.end.max(1).ilog2() + 1)?;
-    let count = Count::new(count, capacity)?.unless_overflowed(&peaks.count)?;
-    let spikes = Spikes::new(gather(&peaks.samples, &order)?, gather(&peaks.channels, &order)?, count)?;
-    Ok(Detections { spikes, values: gather(&peaks.values, &order)? })
 }

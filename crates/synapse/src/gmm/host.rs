@@ -22,8 +22,11 @@ use crate::{
 /// The points whose moments one dot product takes: 32 KiB of offsets at most, so that they stay in the nearest cache.
 const BLOCK: usize = 256;
 
+/// Where a component has a share of fewer than one point in this many, it pays to gather those first.
+const SPARSE: usize = 4;
+
 /// The logarithm of each component's weighted density at up to [`BLOCK`] points, as `[component, point]`.
-#[multiversion(targets("x86_64+avx2+fma+bmi1"))]
+#[multiversion(targets("x86_64+avx512f+avx512vl", "x86_64+avx2+fma"))]
 fn log_densities(rows: &[f32], packed: &[f32], layout: Layout) -> Vec<[f32; BLOCK]> {
     let mut densities = vec![[0.0; BLOCK]; packed.len() / layout.size()];
     let mut columns: Vec<Lanes> = vec![[0.0; LANES]; layout.dimensions];
@@ -41,11 +44,11 @@ fn log_densities(rows: &[f32], packed: &[f32], layout: Layout) -> Vec<[f32; BLOC
                 let mut whitened = [0.0f32; LANES];
                 for (offsets, &weight) in offsets[first..=row].iter().zip(&component[layout.whitening(row, first)..]) {
                     for lane in 0..LANES {
-                        whitened[lane] += weight * offsets[lane];
+                        whitened[lane] = weight.mul_add(offsets[lane], whitened[lane]);
                     }
                 }
                 for lane in 0..LANES {
-                    squared[lane] += whitened[lane] * whitened[lane];
+                    squared[lane] = whitened[lane].mul_add(whitened[lane], squared[lane]);
                 }
             }
             for (density, squared) in densities[group * LANES..].iter_mut().zip(squared) {
@@ -57,6 +60,7 @@ fn log_densities(rows: &[f32], packed: &[f32], layout: Layout) -> Vec<[f32; BLOC
 }
 
 /// Turns the log densities of `len` points into each component's share of each point, and scores the points.
+#[multiversion(targets("x86_64+avx2+fma+bmi1"))]
 fn normalise(densities: &mut [[f32; BLOCK]], len: usize) -> Scores {
     let mut labels = vec![0; len];
     let mut greatest = vec![-FAR; len];
@@ -88,15 +92,32 @@ fn add_moments(moments: &mut [f64], rows: &[f32], shares: &[[f32; BLOCK]], packe
         columns.iter_mut().zip(row).for_each(|(column, &value)| column[point] = value);
     }
     let mut offsets = columns.clone();
+    let mut gathered = [0.0; BLOCK];
     let mut weighted = [0.0; BLOCK];
     let components = moments.chunks_exact_mut(layout.size()).zip(packed.chunks_exact(layout.size()));
     for ((moments, component), shares) in components.zip(shares) {
-        let shares = &shares[..len];
+        let mut shares = &shares[..len];
+        let count = shares.iter().filter(|&&share| share > 0.0).count();
+        if count == 0 {
+            continue;
+        }
+        if count * SPARSE < len {
+            for (place, point) in (0..len).filter(|&point| shares[point] > 0.0).enumerate() {
+                gathered[place] = shares[point];
+                for row in 0..layout.dimensions {
+                    offsets[row][place] = columns[row][point] - component[row];
+                }
+            }
+            shares = &gathered[..count];
+        } else {
+            for ((offsets, column), mean) in offsets.iter_mut().zip(&columns).zip(component) {
+                offsets.iter_mut().zip(column).for_each(|(offset, value)| *offset = value - mean);
+            }
+        }
+        let len = shares.len();
         moments[layout.weight()] += f64::from(dot(shares, &[1.0; BLOCK][..len]));
         for row in 0..layout.dimensions {
-            let mean = component[row];
             for point in 0..len {
-                offsets[row][point] = columns[row][point] - mean;
                 weighted[point] = offsets[row][point] * shares[point];
             }
             moments[row] += f64::from(dot(shares, &offsets[row][..len]));
@@ -149,6 +170,21 @@ fn whitening(covariance: &[f64], size: usize) -> Option<Vec<f64>> {
     Some(rows)
 }
 
+/// Sets all of a component but its mean, unless the covariance is singular.
+pub(super) fn pack(component: &mut [f32], covariance: &[f64], weight: f64, layout: Layout) -> Option<()> {
+    let size = layout.dimensions;
+    let whitening = whitening(covariance, size)?;
+    let log_scale: f64 = whitening.iter().step_by(size + 1).map(|value| (value / TAU.sqrt()).ln()).sum();
+    for row in 0..size {
+        for column in layout.first_column(row)..=row {
+            component[layout.whitening(row, column)] = whitening[row * size + column] as f32;
+        }
+    }
+    component[layout.log_peak()] = (weight.ln() + log_scale) as f32;
+    component[layout.weight()] = weight as f32;
+    Some(())
+}
+
 /// Renews the components from their moments, and gives their covariances unless one is singular.
 fn maximise(packed: &mut [f32], moments: &[f64], len: usize, layout: Layout, options: &Options) -> Option<Vec<f32>> {
     let size = layout.dimensions;
@@ -176,13 +212,8 @@ fn maximise(packed: &mut [f32], moments: &[f64], len: usize, layout: Layout, opt
             if options.covariance == Covariance::Tied { (&pooled, len as f64) } else { (own, count) };
         let mut covariance: Vec<f64> = scatter.iter().map(|sum| sum / divisor).collect();
         covariance.iter_mut().step_by(size + 1).for_each(|variance| *variance += f64::from(options.regularisation));
-        let whitening = whitening(&covariance, size)?;
-        let weight = count / len as f64;
-        let log_scale: f64 = whitening.iter().step_by(size + 1).map(|value| (value / TAU.sqrt()).ln()).sum();
+        pack(component, &covariance, count / len as f64, layout)?;
         component[..size].iter_mut().zip(moments).for_each(|(mean, sum)| *mean += (sum / count) as f32);
-        component[size..].iter_mut().zip(whitening).for_each(|(stored, value)| *stored = value as f32);
-        component[layout.log_peak()] = (weight.ln() + log_scale) as f32;
-        component[layout.weight()] = weight as f32;
         covariances.extend(covariance.iter().map(|&value| value as f32));
     }
     Some(covariances)
@@ -191,7 +222,7 @@ fn maximise(packed: &mut [f32], moments: &[f64], len: usize, layout: Layout, opt
 pub(super) fn fit(set: usize, points: Points<f32>, options: &Options) -> Result<Mixture> {
     let values = points.values_as::<f32>();
     let layout = options.layout(points.dimensions());
-    let start = kmeans::host::fit(points, &options.start())?;
+    let start = kmeans::host::fit(points, None, &options.start())?;
     let mut packed = vec![0.0; options.components * layout.size()];
     for (component, centre) in packed.chunks_mut(layout.size()).zip(start.centres().chunks(layout.dimensions)) {
         component[..layout.dimensions].copy_from_slice(centre);
@@ -211,11 +242,5 @@ pub(super) fn score(mixture: &Mixture, points: Points<f32>) -> Scores {
     let values = points.values_as::<f32>();
     let Mixture { layout, ref packed, .. } = *mixture;
     let score = |rows: &[f32]| normalise(&mut log_densities(rows, packed, layout), rows.len() / layout.dimensions);
-    let blocks: Vec<_> = values.par_chunks(BLOCK * layout.dimensions).map(score).collect();
-    let mut scores = Scores { labels: Vec::new(), log_densities: Vec::new() };
-    for block in blocks {
-        scores.labels.extend(block.labels);
-        scores.log_densities.extend(block.log_densities);
-    }
-    scores
+    Scores::joined(values.par_chunks(BLOCK * layout.dimensions).map(score).collect())
 }

@@ -1,5 +1,5 @@
-//! Expectation and maximisation on a device, in five launches: densities, moments by tile, their sums, covariances and
-//! their factors.
+//! Expectation and maximisation on a device, in four launches: densities, moments by tile, their sums, and the new
+//! components.
 
 use spikecube_core::{
     Buffer, Result,
@@ -7,8 +7,9 @@ use spikecube_core::{
 };
 
 use super::{
-    Covariance, FARTHEST, LEAST_COUNT, LEAST_VARIANCE, Layout, Mixture, Options, RIDGE, Scores,
+    Covariance, FARTHEST, LEAST_COUNT, LEAST_VARIANCE, Layout, Mixture, NEGLIGIBLE, Options, RIDGE, ResidentScores,
     elementary::{logarithm_of, share_of},
+    mixture::VECTOR,
     singular,
 };
 use crate::{
@@ -21,6 +22,12 @@ use crate::{
 
 /// The units that share one tile's moments, where there are fewer components than this.
 const LEAST_LANES: usize = 32;
+/// The points whose densities under one component lie side by side: 32 bytes, the least that a GPU's cache moves. So
+/// loads and stores are whole whether neighbouring units have neighbouring points or neighbouring components.
+const GROUP: usize = 8;
+/// The points that a unit looks through for those that its component has a share of: the bits of a word.
+const SCAN: usize = 32;
+const ALL_MARKS: u32 = u32::MAX;
 /// Half the logarithm of 2π.
 const HALF_LOG_TAU: f32 = 0.918_938_5;
 
@@ -30,27 +37,34 @@ fn moment_count(layout: Layout) -> usize {
 }
 
 fn second_moment(layout: Layout, row: usize, column: usize) -> usize {
-    1 + layout.dimensions + column + if layout.diagonal { 0 } else { row * (row + 1) / 2 }
+    1 + layout.whitening(row, column)
 }
 
-/// One unit gives one point wholly to its label, in `densities[component, point]`.
+/// Where a density lies in `densities[group of points, component, point of the group]`.
+#[cube]
+fn density_at(point: usize, component: usize, components: usize) -> usize {
+    (point / GROUP * components + component) * GROUP + point % GROUP
+}
+
+/// One unit gives one point wholly to its label.
 #[cube(launch)]
 fn gmm_start(labels: &[u32], densities: &mut [f32], len: usize, components: usize) {
     if ABSOLUTE_POS < len {
         for component in 0..components {
-            densities[component * len + ABSOLUTE_POS] = select(labels[ABSOLUTE_POS] as usize == component, 0.0, -FAR);
+            let density = select(labels[ABSOLUTE_POS] as usize == component, 0.0f32, -FAR);
+            densities[density_at(ABSOLUTE_POS, component, components)] = density;
         }
     }
 }
 
 /// One cube gives each point of one tile its label and its log density, `mixed`, whose sum goes to `scores[tile]`.
 ///
-/// Unless `kept` is 0, the components' own weighted log densities go to `densities[component, point]`, of `kept` points.
+/// The components' own weighted log densities go to `densities`, which has room for `kept` points: all or none.
 #[cube(launch_unchecked)]
-fn gmm_densities(
+fn gmm_densities<N: Size, V: Size>(
     tiles: &Tiles,
-    points: &[f32],
-    packed: &[f32],
+    points: &[Vector<f32, N>],
+    packed: &[Vector<f32, V>],
     stops: &[u32],
     densities: &mut [f32],
     mixed: &mut [f32],
@@ -62,9 +76,10 @@ fn gmm_densities(
     #[comptime] shape: Shape,
     #[comptime] layout: Layout,
 ) {
-    let size = comptime![layout.size()];
-    let at_once = comptime![STAGED / size];
-    let mut staged = Shared::<[f32]>::new_slice(STAGED);
+    let width = V::value();
+    let size = comptime![layout.size() / width];
+    let at_once = comptime![STAGED / layout.size()];
+    let mut staged = Shared::<[Vector<f32, V>]>::new_slice(comptime![at_once * size]);
     let mut scratch = Shared::<[f32]>::new_slice(shape.units);
     let set = tiles.set(min(CUBE_POS, tiles.count - 1));
     if CUBE_POS < tiles.count && iteration < stops[set] {
@@ -72,7 +87,7 @@ fn gmm_densities(
         let mut score = 0.0f32;
         for from in range_stepped(tiles.first_point(CUBE_POS), end, comptime![shape.run * shape.units]) {
             let first = from + UNIT_POS as usize;
-            let own = load_run(points, first, end, shape);
+            let own = load_run::<N>(points, first, end, shape);
             let mut greatest = Array::<f32>::new(shape.run);
             let mut sums = Array::<f32>::new(shape.run);
             let mut likeliest = Array::<u32>::new(shape.run);
@@ -84,16 +99,16 @@ fn gmm_densities(
             }
             for lowest in range_stepped(0usize, components, at_once) {
                 let count = min(components - lowest, at_once);
-                stage(packed, (set * components + lowest) * size, count * size, &mut staged);
+                stage::<Vector<f32, V>>(packed, (set * components + lowest) * size, count * size, &mut staged);
                 for component in 0..count {
-                    let squared = mahalanobis(&own, &staged, component * size, shape, layout);
-                    let log_peak = staged[component * size + comptime![layout.log_peak()]];
+                    let squared = mahalanobis::<V>(&own, &staged, component * size, shape, layout);
+                    let log_peak = entry::<V>(&staged, component * size, comptime![layout.log_peak()]);
                     #[unroll]
                     for at in 0..shape.run {
                         let point = first + comptime![at * shape.units];
                         let density = log_peak - 0.5 * min(squared[at], FARTHEST);
                         if point < min(end, kept) {
-                            densities[(lowest + component) * kept + point] = density;
+                            densities[density_at(point, lowest + component, components)] = density;
                         }
                         // `sums` is the sum of the densities so far over the greatest of them.
                         let leads = density > greatest[at];
@@ -122,11 +137,19 @@ fn gmm_densities(
     }
 }
 
+/// One number of the component that starts at `staged[first]`. Neighbouring numbers share a load.
+#[cube]
+fn entry<V: Size>(staged: &[Vector<f32, V>], first: usize, #[comptime] at: usize) -> f32 {
+    let width = V::value();
+    let some = staged[first + comptime![at / width]];
+    some.extract(comptime![at % width])
+}
+
 /// The squared Mahalanobis distance of each of a unit's points from the component that starts at `staged[first]`.
 #[cube]
-fn mahalanobis(
+fn mahalanobis<V: Size>(
     own: &Array<f32>,
-    staged: &[f32],
+    staged: &[Vector<f32, V>],
     first: usize,
     #[comptime] shape: Shape,
     #[comptime] layout: Layout,
@@ -140,7 +163,7 @@ fn mahalanobis(
     }
     #[unroll]
     for row in 0..shape.dimensions {
-        let mean = staged[first + row];
+        let mean = entry::<V>(staged, first, comptime![row]);
         #[unroll]
         for at in 0..shape.run {
             offsets[comptime![at * shape.dimensions + row]] = own[comptime![at * shape.dimensions + row]] - mean;
@@ -148,7 +171,7 @@ fn mahalanobis(
         }
         #[unroll]
         for column in comptime![layout.first_column(row)]..comptime![row + 1] {
-            let weight = staged[first + comptime![layout.whitening(row, column)]];
+            let weight = entry::<V>(staged, first, comptime![layout.whitening(row, column)]);
             #[unroll]
             for at in 0..shape.run {
                 whitened[at] = fma(weight, offsets[comptime![at * shape.dimensions + column]], whitened[at]);
@@ -162,25 +185,31 @@ fn mahalanobis(
     squared
 }
 
-/// One unit sums in registers one component's moments about its mean, over every `stripes`-th point of one tile, into
-/// `partial[tile, stripe, moment, component]`.
+/// One unit sums in registers one component's moments about its mean, over one of a tile's `stripes` stretches, into
+/// `partial[tile, stripe, moment, component]`. The vectors are `densities` and `mixed` too.
+///
+/// Most shares are 0, but seldom for all the units of a plane at one point. So each first marks its own points among the
+/// next [`SCAN`], and then all work through their marks together.
 #[cube(launch_unchecked)]
-fn gmm_sum_moments(
+fn gmm_sum_moments<N: Size, V: Size>(
     tiles: &Tiles,
-    points: &[f32],
+    points: &[Vector<f32, N>],
     means: &[f32],
     densities: &[f32],
     mixed: &[f32],
+    density_vectors: &[Vector<f32, V>],
+    mixed_vectors: &[Vector<f32, V>],
     stops: &[u32],
     partial: &mut [f32],
-    len: usize,
     components: usize,
     stripes: usize,
     iteration: u32,
+    #[comptime] shape: Shape,
     #[comptime] layout: Layout,
 ) {
     let dimensions = comptime![layout.dimensions];
     let count = comptime![moment_count(layout)];
+    let width = V::value();
     let component = ABSOLUTE_POS % components;
     let stripe = ABSOLUTE_POS / components;
     let tile = stripe / stripes;
@@ -197,19 +226,45 @@ fn gmm_sum_moments(
         for row in 0..dimensions {
             mean[row] = means[(set * components + component) * dimensions + row];
         }
-        for point in range_stepped(tiles.first_point(tile) + stripe % stripes, tiles.end_point(tile), stripes) {
-            let share = share_of(densities[component * len + point] - mixed[point]);
-            moments[0] += share;
+        let stretch = (tiles.end_point(tile) - tiles.first_point(tile)).div_ceil(stripes);
+        let start = tiles.first_point(tile) + stripe % stripes * stretch;
+        let end = min(start + stretch, tiles.end_point(tile));
+        for first in range_stepped(start / GROUP * GROUP, select(start < end, end, 0usize), SCAN) {
+            let mut marks = 0u32;
             #[unroll]
-            for row in 0..dimensions {
-                offsets[row] = points[point * dimensions + row] - mean[row];
-                let weighted = share * offsets[row];
-                moments[comptime![1 + row]] += weighted;
+            for group in 0..comptime![SCAN / GROUP] {
+                let place = min(first / GROUP + group, (end - 1) / GROUP);
                 #[unroll]
-                for column in comptime![layout.first_column(row)]..comptime![row + 1] {
-                    let moment = comptime![second_moment(layout, row, column)];
-                    moments[moment] = fma(weighted, offsets[column], moments[moment]);
+                for vector in 0..comptime![GROUP / width] {
+                    let own = density_vectors[(place * components + component) * comptime![GROUP / width] + vector];
+                    let logarithms = own - mixed_vectors[place * comptime![GROUP / width] + vector];
+                    #[unroll]
+                    for part in 0..width {
+                        let bit = comptime![1u32 << (group * GROUP + vector * width + part)];
+                        marks |= select(logarithms.extract(part) >= NEGLIGIBLE, bit, 0u32);
+                    }
                 }
+            }
+            // Whole groups were read, with points before `start` and from `end` on.
+            marks &= ALL_MARKS << (max(start, first) - first) as u32;
+            marks &= ALL_MARKS >> (max(first + SCAN, end) - end) as u32;
+            while marks != 0 {
+                let point = first + marks.trailing_zeros() as usize;
+                let own = load_run::<N>(points, point, end, shape);
+                let share = share_of(densities[density_at(point, component, components)] - mixed[point]);
+                moments[0] += share;
+                #[unroll]
+                for row in 0..dimensions {
+                    offsets[row] = own[row] - mean[row];
+                    let weighted = share * offsets[row];
+                    moments[comptime![1 + row]] += weighted;
+                    #[unroll]
+                    for column in comptime![layout.first_column(row)]..comptime![row + 1] {
+                        let moment = comptime![second_moment(layout, row, column)];
+                        moments[moment] = fma(weighted, offsets[column], moments[moment]);
+                    }
+                }
+                marks &= marks - 1;
             }
         }
         #[unroll]
@@ -244,93 +299,121 @@ impl Moments {
     }
 }
 
-/// One unit gives one entry of `covariances[set, component, row, column]`. `diagonal` and `tied` are 0 or 1.
-#[cube(launch)]
-fn gmm_covariances(
+/// The entry at `row` and `column`, which is not above it, of a component's covariance. `tied` is 0 or 1.
+#[cube]
+fn covariance_of(
     moments: &Moments,
-    stops: &[u32],
-    covariances: &mut [f32],
-    len: usize,
-    diagonal: u32,
+    matrix: usize,
+    row: usize,
+    column: usize,
     tied: u32,
-    regularisation: f32,
-    iteration: u32,
-) {
-    let dimensions = moments.dimensions;
-    let matrix = min(ABSOLUTE_POS, len - 1) / (dimensions * dimensions);
+    #[comptime] layout: Layout,
+) -> f32 {
     let set = matrix / moments.components;
-    if ABSOLUTE_POS < len && iteration < stops[set] {
-        let row = max(ABSOLUTE_POS / dimensions % dimensions, ABSOLUTE_POS % dimensions);
-        let column = min(ABSOLUTE_POS / dimensions % dimensions, ABSOLUTE_POS % dimensions);
-        let moment = 1 + dimensions + column + select(diagonal == 1, 0usize, row * (row + 1) / 2);
-        let first = select(tied == 1, 0usize, matrix % moments.components);
-        let mut scatter = 0.0f32;
-        let mut count = 0.0f32;
-        for component in first..select(tied == 1, moments.components, first + 1) {
-            let second = moments.get(set, moment, component);
-            let moved = moments.shift(set, component, row) * moments.get(set, 1 + column, component);
-            scatter += second - moved + select(row == column, second * RIDGE, 0.0);
-            count += moments.count(set, component);
-        }
-        let beside = select(diagonal == 1, 0.0, scatter / count);
-        covariances[ABSOLUTE_POS] = select(row == column, scatter / count + regularisation, beside);
+    let moment = 1 + whitening_at(row, column, layout);
+    let first = select(tied == 1, 0usize, matrix % moments.components);
+    let mut scatter = 0.0f32;
+    let mut count = 0.0f32;
+    for component in first..select(tied == 1, moments.components, first + 1) {
+        let second = moments.get(set, moment, component);
+        let moved = moments.shift(set, component, row) * moments.get(set, 1 + column, component);
+        scatter += second - moved + select(row == column, second * RIDGE, 0.0);
+        count += moments.count(set, component);
     }
+    select(is_stored(row, column, layout), scatter / count, 0.0)
 }
 
-/// One unit moves one component's mean, and packs the component. If its covariance is singular, it marks `failed[set]`.
+/// [`Layout::whitening`], at run time.
+#[cube]
+fn whitening_at(row: usize, column: usize, #[comptime] layout: Layout) -> usize {
+    column + layout.dimensions + row * (row + 1) / 2 * comptime![usize::from(!layout.diagonal)]
+}
+
+/// Whether an entry can be other than 0.
+#[cube]
+fn is_stored(row: usize, column: usize, #[comptime] layout: Layout) -> bool {
+    column <= row && column >= row * comptime![usize::from(layout.diagonal)]
+}
+
+/// One cube renews one component from its moments: its mean, `covariances[set, component, row, column]` and what is
+/// `packed`. If the covariance is singular, it marks `failed[set]`.
 #[cube(launch)]
-fn gmm_factor(
+fn gmm_renew_components(
     tiles: &Tiles,
     moments: &Moments,
-    covariances: &[f32],
     stops: &[u32],
     means: &mut [f32],
+    covariances: &mut [f32],
     packed: &mut [f32],
     failed: &mut [u32],
+    tied: u32,
+    regularisation: f32,
     iteration: u32,
     #[comptime] layout: Layout,
 ) {
     let dimensions = moments.dimensions;
-    let set = ABSOLUTE_POS / moments.components;
+    let mut covariance = Shared::<[f32]>::new_slice(comptime![layout.dimensions.pow(2)]);
+    let mut whitening = Shared::<[f32]>::new_slice(comptime![layout.dimensions.pow(2)]);
+    let mut factor = Shared::<[f32]>::new_slice(layout.dimensions);
+    let unit = UNIT_POS as usize;
+    let units = CUBE_DIM as usize;
+    let set = CUBE_POS / moments.components;
     if set < tiles.sets && iteration < stops[min(set, tiles.sets - 1)] {
-        let component = ABSOLUTE_POS % moments.components;
-        let first = ABSOLUTE_POS * comptime![layout.size()];
+        let component = CUBE_POS % moments.components;
+        let first = CUBE_POS * comptime![layout.size()];
+        for at in range_stepped(unit, dimensions * dimensions, units) {
+            let row = max(at / dimensions, at % dimensions);
+            let column = min(at / dimensions, at % dimensions);
+            let added = select(row == column, regularisation, 0.0);
+            let value = covariance_of(moments, CUBE_POS, row, column, tied, layout) + added;
+            covariance[at] = value;
+            covariances[CUBE_POS * dimensions * dimensions + at] = value;
+        }
+        for row in range_stepped(unit, dimensions, units) {
+            let mean = means[CUBE_POS * dimensions + row] + moments.shift(set, component, row);
+            means[CUBE_POS * dimensions + row] = mean;
+            packed[first + row] = mean;
+        }
         let weight = moments.count(set, component) / f32::cast_from(tiles.points_in(set));
         let mut log_peak = logarithm_of(weight);
-        let mut whitening = Array::<f32>::new(comptime![layout.dimensions * layout.dimensions]);
-        let mut factor = Array::<f32>::new(layout.dimensions);
+        sync_cube();
         for row in 0..dimensions {
             // One row of the Cholesky factor follows from the rows of its inverse above, and gives the next of those.
-            let entries = (ABSOLUTE_POS * dimensions + row) * dimensions;
-            let mut variance = covariances[entries + row];
-            for column in 0..row {
+            let above = row * comptime![usize::from(!layout.diagonal)];
+            for column in range_stepped(unit, above, units) {
                 let mut sum = 0.0f32;
                 for at in 0..column + 1 {
-                    sum += whitening[column * dimensions + at] * covariances[entries + at];
+                    sum += whitening[column * dimensions + at] * covariance[row * dimensions + at];
                 }
                 factor[column] = sum;
-                variance -= sum * sum;
+            }
+            sync_cube();
+            let mut variance = covariance[row * dimensions + row];
+            for column in 0..above {
+                variance -= factor[column] * factor[column];
             }
             if variance <= LEAST_VARIANCE {
                 failed[set] = 1u32;
                 variance = 1.0;
             }
             let scale = 1.0 / variance.sqrt();
-            for column in 0..dimensions {
+            for column in range_stepped(unit, row + 1, units) {
                 let mut sum = select(column == row, 1.0f32, 0.0f32);
-                for at in column..row {
+                for at in column..above {
                     sum -= factor[at] * whitening[at * dimensions + column];
                 }
                 whitening[row * dimensions + column] = sum * scale;
-                packed[first + (row + 1) * dimensions + column] = sum * scale;
+                if is_stored(row, column, layout) {
+                    packed[first + whitening_at(row, column, layout)] = sum * scale;
+                }
             }
             log_peak -= 0.5 * logarithm_of(variance) + HALF_LOG_TAU;
-            let mean = means[ABSOLUTE_POS * dimensions + row] + moments.shift(set, component, row);
-            means[ABSOLUTE_POS * dimensions + row] = mean;
-            packed[first + row] = mean;
+            sync_cube();
         }
-        packed[first + comptime![layout.log_peak()]] = log_peak;
-        packed[first + comptime![layout.weight()]] = weight;
+        if unit == 0 {
+            packed[first + comptime![layout.log_peak()]] = log_peak;
+            packed[first + comptime![layout.weight()]] = weight;
+        }
     }
 }
 
@@ -339,8 +422,8 @@ struct Expectation {
     layout: Layout,
     /// `[set, component, ..]`, as the layout says.
     packed: Buffer<f32, 3>,
-    /// `[component, point]`, with no points if only scores are wanted.
-    densities: Buffer<f32, 2>,
+    /// As [`density_at`] says, with no points if only scores are wanted.
+    densities: Buffer<f32, 3>,
     mixed: Buffer<f32, 1>,
     labels: Buffer<u32, 1>,
 }
@@ -353,13 +436,14 @@ impl Expectation {
         scores: &mut Buffer<f32, 1>,
         iteration: u32,
     ) -> Result<()> {
-        let [components, kept] = self.densities.shape();
+        let [groups, components, _] = self.densities.shape();
         // SAFETY: the tiles lie within the points, and the components are staged in parts that fit.
         unsafe {
             launch!(
-                unchecked batch.queue, gmm_densities, batch.cubes(batch.tile_count), batch.tiles()?, &batch.points,
-                &self.packed, stops, &mut self.densities, &mut self.mixed, &mut self.labels, scores, components, kept,
-                iteration, batch.shape, self.layout
+                unchecked batch.queue, gmm_densities, batch.cubes(batch.tile_count), batch.vector_size(),
+                batch.queue.vector_size::<f32>(VECTOR), batch.tiles()?,
+                batch.points, &self.packed, stops, &mut self.densities, &mut self.mixed, &mut self.labels, scores,
+                components, groups * GROUP, iteration, batch.shape, self.layout
             )
         }
     }
@@ -381,13 +465,14 @@ impl Fit {
         let len = batch.len();
         let components = options.components;
         let layout = options.layout(batch.shape.dimensions);
-        let mut densities = Buffer::<f32, 2>::empty(device, [components, len])?;
-        let kmeans::kernel::Fit { centres, labels, .. } = kmeans::kernel::fit(batch, &options.start())?;
+        let mut densities = Buffer::<f32, 3>::empty(device, [len.div_ceil(GROUP), components, GROUP])?;
+        let kmeans::kernel::Fit { centres, labels, .. } = kmeans::kernel::fit(batch, None, &options.start())?;
         launch!(batch.queue, gmm_start, batch.queue.elementwise(len), &labels, &mut densities, len, components)?;
-        let packed = Buffer::empty(device, [sets, components, layout.size()])?;
+        let packed = Buffer::zeros(device, [sets, components, layout.size()])?;
+        let mixed = Buffer::zeros(device, [len.next_multiple_of(GROUP)])?;
         let stripes = (LEAST_LANES / components).max(1);
         Ok(Self {
-            expectation: Expectation { layout, packed, densities, mixed: Buffer::zeros(device, [len])?, labels },
+            expectation: Expectation { layout, packed, densities, mixed, labels },
             progress: Progress::new(batch, stripes, moment_count(layout) * components, options.stop())?,
             means: centres,
             covariances: Buffer::empty(device, [sets, components, layout.dimensions.pow(2)])?,
@@ -402,47 +487,30 @@ impl Fit {
         let progress = &mut self.progress;
         let stripes = progress.partial.shape()[1];
         let grid = queue.elementwise(batch.tile_count * stripes * components);
-        // SAFETY: the tiles lie within the points, and each unit has its own moments in `partial`.
+        // SAFETY: the tiles lie within the points, `densities` and `mixed` hold whole groups, and each unit has its own
+        // moments in `partial`.
         unsafe {
             launch!(
-                unchecked queue, gmm_sum_moments, grid, batch.tiles()?, &batch.points, &self.means, densities, mixed,
-                &progress.stops, &mut progress.partial, batch.len(), components, stripes, iteration, layout
+                unchecked queue, gmm_sum_moments, grid, batch.vector_size(), queue.vector_size::<f32>(GROUP),
+                batch.tiles()?, batch.points, &self.means, densities, mixed, densities, mixed, &progress.stops,
+                &mut progress.partial, components, stripes, iteration, Shape { run: 1, ..batch.shape }, layout
             )?;
         }
         progress.add_tiles(batch, iteration)?;
-        let moments = || -> Result<MomentsLaunch> {
-            Ok(MomentsLaunch {
-                totals: lend(queue, &progress.totals)?,
-                components,
-                dimensions,
-                each: moment_count(layout),
-            })
-        };
-        let len = self.covariances.len();
+        let totals = lend(queue, &progress.totals)?;
         launch!(
             queue,
-            gmm_covariances,
-            queue.elementwise(len),
-            moments()?,
-            &progress.stops,
-            &mut self.covariances,
-            len,
-            u32::from(layout.diagonal),
-            u32::from(options.covariance == Covariance::Tied),
-            options.regularisation,
-            iteration
-        )?;
-        launch!(
-            queue,
-            gmm_factor,
-            queue.elementwise(sets * components),
+            gmm_renew_components,
+            batch.cubes(sets * components),
             batch.tiles()?,
-            moments()?,
-            &self.covariances,
+            MomentsLaunch { totals, components, dimensions, each: moment_count(layout) },
             &progress.stops,
             &mut self.means,
+            &mut self.covariances,
             packed,
             &mut self.failed,
+            u32::from(options.covariance == Covariance::Tied),
+            options.regularisation,
             iteration,
             layout
         )
@@ -479,7 +547,7 @@ pub(super) fn fit(batch: &Batch, options: &Options) -> Result<Vec<Mixture>> {
     fit.download()
 }
 
-pub(super) fn score(batch: &Batch, mixtures: &[Mixture]) -> Result<Vec<Scores>> {
+pub(super) fn score(batch: &Batch, mixtures: &[Mixture]) -> Result<ResidentScores> {
     let device = batch.device();
     let layout = mixtures[0].layout;
     let components = mixtures[0].components();
@@ -487,13 +555,10 @@ pub(super) fn score(batch: &Batch, mixtures: &[Mixture]) -> Result<Vec<Scores>> 
     let mut expectation = Expectation {
         layout,
         packed: Buffer::from_slice(device, [mixtures.len(), components, layout.size()], &packed)?,
-        densities: Buffer::empty(device, [components, 0])?,
+        densities: Buffer::empty(device, [0, components, GROUP])?,
         mixed: Buffer::empty(device, [batch.len()])?,
         labels: Buffer::empty(device, [batch.len()])?,
     };
     expectation.renew(batch, &batch.running()?, &mut Buffer::empty(device, [batch.tile_count])?, 0)?;
-    let labels = expectation.labels.to_vec()?;
-    let mixed = expectation.mixed.to_vec()?;
-    let sets = batch.sets.iter().cloned();
-    Ok(sets.map(|set| Scores { labels: labels[set.clone()].to_vec(), log_densities: mixed[set].to_vec() }).collect())
+    Ok(ResidentScores { labels: expectation.labels, log_densities: expectation.mixed })
 }

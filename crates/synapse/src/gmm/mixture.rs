@@ -1,12 +1,15 @@
 //! A fitted mixture, and what it says of points.
 
-use spikecube_core::{Device, Result};
+use spikecube_core::{Buffer, Device, Error, Result, ensure};
 
-use super::{Points, score_sets};
+use super::{Covariance, MAX_COMPONENTS, MAX_DIMENSIONS, Points, host, score_sets};
 use crate::batch::Ending;
 
-/// Where a component's numbers lie: its mean, the inverse of its covariance's Cholesky factor as a square matrix, the
-/// logarithm of its weighted density at the mean, and its weight.
+/// A component is a whole number of vectors of this many values, the widest that a kernel loads.
+pub(super) const VECTOR: usize = 4;
+
+/// Where a component's numbers lie: its mean, the inverse of its covariance's Cholesky factor (row by row, without
+/// the entries that must be 0), the logarithm of its weighted density at the mean, its weight, and zeros.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Layout {
     pub dimensions: usize,
@@ -15,11 +18,11 @@ pub(super) struct Layout {
 
 impl Layout {
     pub(super) fn whitening(self, row: usize, column: usize) -> usize {
-        self.dimensions * (row + 1) + column
+        self.dimensions + column + if self.diagonal { 0 } else { row * (row + 1) / 2 }
     }
 
     pub(super) fn log_peak(self) -> usize {
-        self.dimensions * (self.dimensions + 1)
+        self.whitening(self.dimensions - 1, self.dimensions - 1) + 1
     }
 
     pub(super) fn weight(self) -> usize {
@@ -27,7 +30,7 @@ impl Layout {
     }
 
     pub(super) fn size(self) -> usize {
-        self.log_peak() + 2
+        (self.weight() + 1).next_multiple_of(VECTOR)
     }
 
     /// The first column of a row of the whitening that can be other than 0. The last is on the diagonal.
@@ -47,6 +50,47 @@ pub struct Mixture {
 }
 
 impl Mixture {
+    /// A mixture again from what [`Mixture::weights`], [`Mixture::means`] and [`Mixture::covariances`] gave.
+    ///
+    /// It counts no iterations. Fails unless the sizes agree and are within the limits, all values are finite, the weights
+    /// are above 0, and each covariance is symmetric, of the given kind and not singular.
+    pub fn new(weights: &[f32], means: &[f32], covariances: &[f32], kind: Covariance) -> Result<Self> {
+        let components = weights.len();
+        let dimensions = means.len() / components.max(1);
+        ensure!(
+            (1..=MAX_COMPONENTS).contains(&components)
+                && (1..=MAX_DIMENSIONS).contains(&dimensions)
+                && means.len() == components * dimensions
+                && covariances.len() == means.len() * dimensions,
+            "{components} weights, {} values of means and {} of covariances are not 1 to {MAX_COMPONENTS} components \
+             of 1 to {MAX_DIMENSIONS} dimensions",
+            means.len(),
+            covariances.len()
+        );
+        ensure!(
+            weights.iter().chain(means).chain(covariances).all(|value| value.is_finite())
+                && weights.iter().all(|&weight| weight > 0.0),
+            "a mixture needs finite means and covariances, and finite weights above 0"
+        );
+        let layout = Layout { dimensions, diagonal: kind == Covariance::Diagonal };
+        let mut packed = vec![0.0; components * layout.size()];
+        for (at, component) in packed.chunks_mut(layout.size()).enumerate() {
+            let matrix = &covariances[at * dimensions * dimensions..][..dimensions * dimensions];
+            let is_allowed = |(row, column): (usize, usize)| {
+                let value = matrix[row * dimensions + column];
+                value == matrix[column * dimensions + row] && (value == 0.0 || !layout.diagonal)
+            };
+            let mut below_diagonal = (0..dimensions).flat_map(|row| (0..row).map(move |column| (row, column)));
+            ensure!(below_diagonal.all(is_allowed), "covariance {at} is not symmetric, or not of the kind {kind:?}");
+            component[..dimensions].copy_from_slice(&means[at * dimensions..][..dimensions]);
+            let matrix: Vec<f64> = matrix.iter().copied().map(f64::from).collect();
+            host::pack(component, &matrix, weights[at].into(), layout)
+                .ok_or_else(|| Error::Invalid(format!("covariance {at} is singular: add to its variances")))?;
+        }
+        let ending = Ending { iterations: 0, converged: false };
+        Ok(Self { layout, packed, covariances: covariances.to_vec(), ending })
+    }
+
     /// The number of components.
     pub fn components(&self) -> usize {
         self.packed.len() / self.layout.size()
@@ -100,7 +144,26 @@ pub struct Scores {
     pub log_densities: Vec<f32>,
 }
 
+/// [`Scores`] of [`ResidentSets`](super::ResidentSets), end to end on their device.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct ResidentScores {
+    /// The likeliest component; the lower one in a tie.
+    pub labels: Buffer<u32, 1>,
+    /// The natural logarithm of the mixture's density.
+    pub log_densities: Buffer<f32, 1>,
+}
+
 impl Scores {
+    pub(super) fn joined(parts: Vec<Self>) -> Self {
+        let mut scores = Self { labels: Vec::new(), log_densities: Vec::new() };
+        for part in parts {
+            scores.labels.extend(part.labels);
+            scores.log_densities.extend(part.log_densities);
+        }
+        scores
+    }
+
     /// The log-likelihood of all the points. scikit-learn's `score` is this over their number.
     pub fn log_likelihood(&self) -> f64 {
         self.log_densities.iter().copied().map(f64::from).sum()

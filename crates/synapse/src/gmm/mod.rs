@@ -23,13 +23,13 @@ mod kernel;
 mod mixture;
 
 use mixture::Layout;
-pub use mixture::{Mixture, Scores};
+pub use mixture::{Mixture, ResidentScores, Scores};
 use rayon::prelude::*;
-use spikecube_core::{Device, Error, Result, ensure, interop};
+use spikecube_core::{Buffer, Device, Error, Result, ensure};
 
-pub use crate::knn::Points;
+pub use crate::{batch::ResidentSets, knn::Points};
 use crate::{
-    batch::{Stop, check_sets, kernel::Batch},
+    batch::{Place, Stop, check_sets},
     kmeans,
 };
 
@@ -145,12 +145,19 @@ pub fn fit(device: &Device, points: Points<f32>, options: &Options) -> Result<Mi
 pub fn fit_sets(device: &Device, sets: &[Points<f32>], options: &Options) -> Result<Vec<Mixture>> {
     options.check()?;
     check_sets(sets, options.components, MAX_DIMENSIONS)?;
-    match interop::queue(device).filter(|_| !sets.is_empty()) {
-        None => {
+    fit_resident(&ResidentSets::upload(device, sets)?, options)
+}
+
+/// [`fit_sets`] of points that are on a device, with the same results and failures.
+pub fn fit_resident(sets: &ResidentSets, options: &Options) -> Result<Vec<Mixture>> {
+    options.check()?;
+    sets.check(options.components, MAX_DIMENSIONS)?;
+    match sets.place()? {
+        Place::Host(sets) => {
             let fits: Vec<_> = sets.par_iter().enumerate().map(|(at, &set)| host::fit(at, set, options)).collect();
             fits.into_iter().collect()
         }
-        Some(queue) => kernel::fit(&Batch::new(device, queue, sets)?, options),
+        Place::Device(batch) => kernel::fit(&batch, options),
     }
 }
 
@@ -158,23 +165,36 @@ pub fn fit_sets(device: &Device, sets: &[Points<f32>], options: &Options) -> Res
 ///
 /// It fails as that does, and unless there is a mixture for each set, all fitted with one `components` and `covariance`.
 pub fn score_sets(device: &Device, mixtures: &[Mixture], sets: &[Points<f32>]) -> Result<Vec<Scores>> {
-    ensure!(
-        mixtures.len() == sets.len(),
-        "{} mixtures cannot score {} sets: give one each",
-        mixtures.len(),
-        sets.len()
-    );
-    for (at, (mixture, set)) in mixtures.iter().zip(sets).enumerate() {
-        let (given, fitted) = (set.dimensions(), mixture.dimensions());
+    let sets = ResidentSets::upload(device, sets)?;
+    let scores = score_resident(mixtures, &sets)?;
+    let labels = scores.labels.to_vec()?;
+    let densities = scores.log_densities.to_vec()?;
+    let rows = sets.rows().iter().cloned();
+    Ok(rows
+        .map(|set| Scores { labels: labels[set.clone()].to_vec(), log_densities: densities[set].to_vec() })
+        .collect())
+}
+
+/// [`score_sets`] of points that are on a device, with the same results and failures. The scores stay there.
+pub fn score_resident(mixtures: &[Mixture], sets: &ResidentSets) -> Result<ResidentScores> {
+    let count = sets.rows().len();
+    ensure!(mixtures.len() == count, "{} mixtures cannot score {count} sets: give one each", mixtures.len());
+    for (at, mixture) in mixtures.iter().enumerate() {
+        let (given, fitted) = (sets.dimensions(), mixture.dimensions());
         ensure!(given == fitted, "set {at} has {given} dimensions, but its mixture was fitted to {fitted}");
         ensure!(
             mixture.layout == mixtures[0].layout && mixture.components() == mixtures[0].components(),
             "mixture {at} differs from mixture 0 in its dimensions, components or covariance: make a call for each"
         );
     }
-    check_sets(sets, 0, MAX_DIMENSIONS)?;
-    match interop::queue(device).filter(|_| !sets.iter().all(Points::is_empty)) {
-        None => Ok(mixtures.par_iter().zip(sets).map(|(mixture, &set)| host::score(mixture, set)).collect()),
-        Some(queue) => kernel::score(&Batch::new(device, queue, sets)?, mixtures),
-    }
+    sets.check(0, MAX_DIMENSIONS)?;
+    let slices = match sets.place()? {
+        Place::Device(batch) => return kernel::score(&batch, mixtures),
+        Place::Host(slices) => slices,
+    };
+    let scores = Scores::joined(mixtures.par_iter().zip(slices).map(|(own, &set)| host::score(own, set)).collect());
+    Ok(ResidentScores {
+        labels: Buffer::from_slice(sets.device(), [scores.labels.len()], &scores.labels)?,
+        log_densities: Buffer::from_slice(sets.device(), [scores.labels.len()], &scores.log_densities)?,
+    })
 }

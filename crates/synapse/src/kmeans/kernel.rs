@@ -5,7 +5,7 @@ use spikecube_core::{
     interop::{cube_sum, cubecl, cubecl::prelude::*, launch},
 };
 
-use super::{Clustering, Options, seed_kernel::seeds};
+use super::{Options, ResidentClusters, Summary, seed_kernel::seeds};
 use crate::batch::{
     FAR, TILE,
     kernel::{Batch, Progress, STAGED, Shape, Tiles, load_run, stage},
@@ -18,9 +18,9 @@ const BURST: usize = 8;
 
 /// One cube labels one tile's points, and sums their squared distances into `scores[tile]`.
 #[cube(launch_unchecked)]
-fn kmeans_label(
+fn kmeans_label<N: Size>(
     tiles: &Tiles,
-    points: &[f32],
+    points: &[Vector<f32, N>],
     centres: &[f32],
     stops: &[u32],
     labels: &mut [u32],
@@ -39,7 +39,7 @@ fn kmeans_label(
         let mut inertia = 0.0f32;
         for from in range_stepped(tiles.first_point(CUBE_POS), end, comptime![shape.run * shape.units]) {
             let first = from + UNIT_POS as usize;
-            let own = load_run(points, first, end, shape);
+            let own = load_run::<N>(points, first, end, shape);
             let mut least = Array::<f32>::new(shape.run);
             let mut nearest = Array::<u32>::new(shape.run);
             let mut sums = Array::<f32>::new(shape.run);
@@ -50,7 +50,7 @@ fn kmeans_label(
             }
             for lowest in range_stepped(0usize, clusters, at_once) {
                 let count = min(clusters - lowest, at_once);
-                stage(centres, (set * clusters + lowest) * dimensions, count * dimensions, &mut staged);
+                stage::<f32>(centres, (set * clusters + lowest) * dimensions, count * dimensions, &mut staged);
                 for cluster in 0..count {
                     #[unroll]
                     for at in 0..shape.run {
@@ -185,9 +185,9 @@ impl Fit {
         // SAFETY: the tiles lie within the points, and the centres are staged in parts that fit.
         unsafe {
             launch!(
-                unchecked batch.queue, kmeans_label, batch.cubes(batch.tile_count), batch.tiles()?, &batch.points,
-                &self.centres, &self.progress.stops, &mut self.labels, &mut self.progress.scores, clusters, iteration,
-                batch.shape
+                unchecked batch.queue, kmeans_label, batch.cubes(batch.tile_count), batch.vector_size(), batch.tiles()?,
+                batch.points, &self.centres, &self.progress.stops, &mut self.labels, &mut self.progress.scores,
+                clusters, iteration, batch.shape
             )
         }
     }
@@ -202,7 +202,7 @@ impl Fit {
         // SAFETY: each label is a cluster, and `stripes` sums of `at_once` clusters fit in shared memory.
         unsafe {
             launch!(
-                unchecked batch.queue, kmeans_sum_tiles, grid, batch.tiles()?, &batch.points, &self.centres,
+                unchecked batch.queue, kmeans_sum_tiles, grid, batch.tiles()?, batch.points, &self.centres,
                 &self.labels, &progress.stops, &mut progress.partial, clusters, dimensions, at_once, stripes, iteration
             )?;
         }
@@ -222,24 +222,26 @@ impl Fit {
         )
     }
 
-    pub(super) fn download(&self, batch: &Batch) -> Result<Vec<Clustering>> {
+    /// Downloads all but the labels.
+    pub(super) fn finish(self, batch: &Batch) -> Result<ResidentClusters> {
         let centres = self.centres.to_vec()?;
-        let labels = self.labels.to_vec()?;
         let mut scores = self.progress.scores.to_vec()?.into_iter().map(f64::from);
         let sets = batch.sets.iter().zip(centres.chunks(centres.len() / batch.sets.len()));
-        let clusterings = sets.zip(self.progress.endings()?).map(|((set, centres), ending)| Clustering {
-            centres: centres.to_vec(),
-            labels: labels[set.clone()].to_vec(),
-            inertia: scores.by_ref().take(set.len().div_ceil(TILE)).sum(),
-            ending,
+        let summaries = sets.zip(self.progress.endings()?).map(|((set, centres), ending)| {
+            Summary::new(centres.to_vec(), scores.by_ref().take(set.len().div_ceil(TILE)).sum(), ending)
         });
-        Ok(clusterings.collect())
+        Ok(ResidentClusters { sets: summaries.collect(), labels: self.labels })
     }
 }
 
-pub(crate) fn fit(batch: &Batch, options: &Options) -> Result<Fit> {
+/// It starts from the `centres` of each set, or else from seeds.
+pub(crate) fn fit(batch: &Batch, centres: Option<&[f32]>, options: &Options) -> Result<Fit> {
+    let shape = [batch.sets.len(), options.clusters, batch.shape.dimensions];
     let mut fit = Fit {
-        centres: seeds(batch, options)?,
+        centres: match centres {
+            Some(centres) => Buffer::from_slice(batch.device(), shape, centres)?,
+            None => seeds(batch, options)?,
+        },
         labels: Buffer::empty(batch.device(), [batch.len()])?,
         progress: Progress::new(batch, 1, options.clusters * (batch.shape.dimensions + 1), options.stop())?,
     };

@@ -21,10 +21,10 @@ mod seed_kernel;
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 use rayon::prelude::*;
-use spikecube_core::{Device, Result, ensure, interop};
+use spikecube_core::{Buffer, Device, Result, ensure};
 
-use crate::batch::{Ending, Stop, check_sets, kernel::Batch};
-pub use crate::knn::Points;
+use crate::batch::{Ending, Place, RANGE, Stop, check_sets};
+pub use crate::{batch::ResidentSets, knn::Points};
 
 /// The most clusters.
 pub const MAX_CLUSTERS: usize = 1024;
@@ -87,19 +87,47 @@ impl Draws {
     }
 }
 
+/// The clusters of one set, without its labels.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Summary {
+    /// `[cluster, dimension]`.
+    pub centres: Vec<f32>,
+    /// The sum of the points' squared distances to their centres.
+    pub inertia: f64,
+    /// The iterations that ran.
+    pub iterations: usize,
+    /// Whether the tolerance ended the fit.
+    pub converged: bool,
+}
+
+impl Summary {
+    fn new(centres: Vec<f32>, inertia: f64, ending: Ending) -> Self {
+        Self { centres, inertia, iterations: ending.iterations, converged: ending.converged }
+    }
+}
+
+/// The clusters of [`ResidentSets`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct ResidentClusters {
+    /// One for each set.
+    pub sets: Vec<Summary>,
+    /// Each point's nearest centre of its set, on the points' device.
+    pub labels: Buffer<u32, 1>,
+}
+
 /// The clusters of one set.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Clustering {
-    centres: Vec<f32>,
+    summary: Summary,
     labels: Vec<u32>,
-    inertia: f64,
-    ending: Ending,
 }
 
 impl Clustering {
     /// `[cluster, dimension]`.
     pub fn centres(&self) -> &[f32] {
-        &self.centres
+        &self.summary.centres
     }
 
     /// Each point's nearest centre.
@@ -109,17 +137,17 @@ impl Clustering {
 
     /// The sum of the points' squared distances to their centres.
     pub fn inertia(&self) -> f64 {
-        self.inertia
+        self.summary.inertia
     }
 
     /// The iterations that ran.
     pub fn iterations(&self) -> usize {
-        self.ending.iterations
+        self.summary.iterations
     }
 
     /// Whether the tolerance ended the fit.
     pub fn converged(&self) -> bool {
-        self.ending.converged
+        self.summary.converged
     }
 }
 
@@ -137,11 +165,55 @@ pub fn cluster(device: &Device, points: Points<f32>, options: &Options) -> Resul
 pub fn cluster_sets(device: &Device, sets: &[Points<f32>], options: &Options) -> Result<Vec<Clustering>> {
     options.check()?;
     check_sets(sets, options.clusters, MAX_DIMENSIONS)?;
-    match interop::queue(device).filter(|_| !sets.is_empty()) {
-        None => sets.par_iter().map(|&set| host::fit(set, options)).collect(),
-        Some(queue) => {
-            let batch = Batch::new(device, queue, sets)?;
-            kernel::fit(&batch, options)?.download(&batch)
-        }
-    }
+    cluster_checked(device, sets, options)
+}
+
+/// [`cluster_sets`] after its checks. Here a set needs just one point: its spare clusters are empty.
+pub(crate) fn cluster_checked(device: &Device, sets: &[Points<f32>], options: &Options) -> Result<Vec<Clustering>> {
+    let sets = ResidentSets::upload(device, sets)?;
+    let found = fit(&sets, None, options)?;
+    let labels = found.labels.to_vec()?;
+    let each = found.sets.into_iter().zip(sets.rows());
+    Ok(each.map(|(summary, rows)| Clustering { summary, labels: labels[rows.clone()].to_vec() }).collect())
+}
+
+/// [`cluster_sets`] of points that are on a device, with the same results and failures. The labels stay there.
+pub fn cluster_resident(sets: &ResidentSets, options: &Options) -> Result<ResidentClusters> {
+    options.check()?;
+    sets.check(options.clusters, MAX_DIMENSIONS)?;
+    fit(sets, None, options)
+}
+
+/// Labels each set's points by its own `centres`, which are `[set, cluster, dimension]` and do not move.
+///
+/// Fails unless each of one or more sets has from 1 to [`MAX_CLUSTERS`] finite centres, on a coordinate above 2⁴⁰, or if
+/// the device fails.
+pub fn predict_resident(sets: &ResidentSets, centres: &[f32]) -> Result<ResidentClusters> {
+    sets.check(0, MAX_DIMENSIONS)?;
+    let (count, dimensions) = (sets.rows().len(), sets.dimensions());
+    let clusters = centres.len().checked_div(count * dimensions).unwrap_or(0);
+    ensure!(
+        (1..=MAX_CLUSTERS).contains(&clusters) && clusters * count * dimensions == centres.len(),
+        "{} values are not 1 to {MAX_CLUSTERS} centres of {dimensions} dimensions for each of {count} sets",
+        centres.len()
+    );
+    ensure!(
+        centres.iter().all(|&value| f64::from(value).abs() <= RANGE),
+        "a centre has a coordinate that is NaN or above {RANGE:.1e}: give the centres of a fit"
+    );
+    fit(sets, Some(centres), &Options { max_iterations: 0, ..Options::new(clusters) })
+}
+
+/// It starts from the `centres` of each set, or else from seeds.
+fn fit(sets: &ResidentSets, centres: Option<&[f32]>, options: &Options) -> Result<ResidentClusters> {
+    let slices = match sets.place()? {
+        Place::Device(batch) => return kernel::fit(&batch, centres, options)?.finish(&batch),
+        Place::Host(slices) => slices,
+    };
+    let each = options.clusters * sets.dimensions();
+    let fit_set = |(at, &set)| host::fit(set, centres.map(|centres| &centres[at * each..][..each]), options);
+    let found: Vec<Clustering> = slices.par_iter().enumerate().map(fit_set).collect::<Result<_>>()?;
+    let (summaries, labels): (Vec<_>, Vec<_>) = found.into_iter().map(|found| (found.summary, found.labels)).unzip();
+    let labels = labels.concat();
+    Ok(ResidentClusters { sets: summaries, labels: Buffer::from_slice(sets.device(), [labels.len()], &labels)? })
 }

@@ -12,10 +12,11 @@ use crate::batch::{
 };
 
 /// One cube lowers one tile's `nearest` to the squared distances from the seed before this one. It then sums what each
-/// of `candidates[seed, set, trial]` would leave of them, into `left[trial, tile]`.
-#[cube(launch)]
-fn kmeans_weigh_candidates(
+/// of `candidates[seed, set, trial]` would leave of them, into `left[trial, tile]`. `vectors` are the points too.
+#[cube(launch_unchecked)]
+fn kmeans_weigh_candidates<N: Size>(
     tiles: &Tiles,
+    vectors: &[Vector<f32, N>],
     points: &[f32],
     centres: &[f32],
     candidates: &[u32],
@@ -46,14 +47,16 @@ fn kmeans_weigh_candidates(
             sums[trial] = 0.0;
         }
         for point in range_stepped(tiles.first_point(CUBE_POS) + UNIT_POS as usize, end, shape.units) {
-            let own = load_run(points, point, end, shape);
+            let own = load_run::<N>(vectors, point, end, shape);
             let before = select(seed == 0, f32::new(FAR), nearest[point]);
             let least = min(before, squared_distance(&own, &staged, comptime![TRIALS * dimensions], shape));
             nearest[point] = least;
+            #[unroll]
             for trial in 0..TRIALS {
-                sums[trial] += min(least, squared_distance(&own, &staged, trial * dimensions, shape));
+                sums[trial] += min(least, squared_distance(&own, &staged, comptime![trial * dimensions], shape));
             }
         }
+        #[unroll]
         for trial in 0..TRIALS {
             let sum = cube_sum::<f32>(sums[trial], &mut scratch, shape.units);
             if UNIT_POS == 0 {
@@ -64,11 +67,11 @@ fn kmeans_weigh_candidates(
 }
 
 #[cube]
-fn squared_distance(own: &Array<f32>, staged: &[f32], first: usize, #[comptime] shape: Shape) -> f32 {
+fn squared_distance(own: &Array<f32>, others: &[f32], first: usize, #[comptime] shape: Shape) -> f32 {
     let mut sum = 0.0f32;
     #[unroll]
     for dimension in 0..shape.dimensions {
-        let difference = own[dimension] - staged[first + dimension];
+        let difference = own[dimension] - others[first + dimension];
         sum = fma(difference, difference, sum);
     }
     sum
@@ -111,10 +114,11 @@ fn draw(weights: &[f32], first: usize, len: usize, fraction: f32, sums: &mut [f3
 }
 
 /// One cube finds the candidate that leaves least of one set, the first in a tie, and draws one for the next seed.
-/// The cube of trial 0 also stores the seed.
+/// The cube of trial 0 also stores the seed. `vectors` are the points too.
 #[cube(launch)]
-fn kmeans_draw_candidates(
+fn kmeans_draw_candidates<N: Size>(
     tiles: &Tiles,
+    vectors: &[Vector<f32, N>],
     points: &[f32],
     nearest: &[f32],
     left: &[f32],
@@ -122,10 +126,11 @@ fn kmeans_draw_candidates(
     candidates: &mut [u32],
     centres: &mut [f32],
     clusters: usize,
-    dimensions: usize,
     seed: usize,
-    #[comptime] units: usize,
+    #[comptime] shape: Shape,
 ) {
+    let dimensions = comptime![shape.dimensions];
+    let units = comptime![shape.units];
     let mut scratch = Shared::<[f32]>::new_slice(units);
     let mut weights = Shared::<[f32]>::new_slice(TILE);
     let set = CUBE_POS / TRIALS;
@@ -155,12 +160,8 @@ fn kmeans_draw_candidates(
         let first = tiles.first_point(tile);
         let len = tiles.end_point(tile) - first;
         for at in range_stepped(UNIT_POS as usize, len, units) {
-            let mut sum = 0.0f32;
-            for dimension in 0..dimensions {
-                let difference = points[(first + at) * dimensions + dimension] - points[chosen + dimension];
-                sum = fma(difference, difference, sum);
-            }
-            weights[at] = min(sum, nearest[first + at]);
+            let own = load_run::<N>(vectors, first + at, first + len, shape);
+            weights[at] = min(squared_distance(&own, points, chosen, shape), nearest[first + at]);
         }
         sync_cube();
         let point = first + draw(&weights, 0usize, len, fractions[random + 1], &mut scratch, units);
@@ -175,47 +176,42 @@ pub(super) fn seeds(batch: &Batch, options: &Options) -> Result<Buffer<f32, 3>> 
     let device = batch.device();
     let sets = batch.sets.len();
     let clusters = options.clusters;
-    let Shape { dimensions, units, .. } = batch.shape;
+    let shape = Shape { run: 1, ..batch.shape };
     let draws = Draws::new(options);
     let mut rows = vec![0; (clusters + 1) * sets * TRIALS];
-    for (trials, set) in rows.chunks_mut(TRIALS).zip(&batch.sets) {
+    for (trials, set) in rows.chunks_mut(TRIALS).zip(batch.sets) {
         trials.fill((set.start + draws.first_row(set.len())) as u32);
     }
     let mut candidates = Buffer::from_slice(device, [rows.len()], &rows)?;
     let fractions = Buffer::from_slice(device, [clusters, TRIALS, 2], draws.fractions.as_flattened())?;
-    let mut centres = Buffer::<f32, 3>::empty(device, [sets, clusters, dimensions])?;
+    let mut centres = Buffer::<f32, 3>::empty(device, [sets, clusters, shape.dimensions])?;
     let mut nearest = Buffer::<f32, 1>::empty(device, [batch.len()])?;
     let mut left = Buffer::<f32, 2>::empty(device, [TRIALS, batch.tile_count])?;
     for seed in 0..clusters {
-        launch!(
-            batch.queue,
-            kmeans_weigh_candidates,
-            batch.cubes(batch.tile_count),
-            batch.tiles()?,
-            &batch.points,
-            &centres,
-            &candidates,
-            &mut nearest,
-            &mut left,
-            clusters,
-            seed,
-            Shape { run: 1, ..batch.shape }
-        )?;
+        // SAFETY: the tiles lie within the points, and each candidate is a point of its set.
+        unsafe {
+            launch!(
+                unchecked batch.queue, kmeans_weigh_candidates, batch.cubes(batch.tile_count), batch.vector_size(),
+                batch.tiles()?, batch.points, batch.points, &centres, &candidates, &mut nearest, &mut left, clusters,
+                seed, shape
+            )?;
+        }
         launch!(
             batch.queue,
             kmeans_draw_candidates,
             batch.cubes(sets * TRIALS),
+            batch.vector_size(),
             batch.tiles()?,
-            &batch.points,
+            batch.points,
+            batch.points,
             &nearest,
             &left,
             &fractions,
             &mut candidates,
             &mut centres,
             clusters,
-            dimensions,
             seed,
-            units
+            shape
         )?;
     }
     Ok(centres)

@@ -32,15 +32,16 @@ pub(crate) struct Forest<S: Wide> {
 }
 
 impl<S: Wide> Forest<S> {
-    /// Uploads `trees`. The askers are their own points, or those of `guests`, who search the first tree.
-    pub fn new(device: &Device, trees: &[Tree<S>], guests: Option<&Tree<S>>) -> Result<Self> {
+    /// Uploads `trees`. The askers are their own points, or those of `guests`, who each search the tree in the same place.
+    pub fn new(device: &Device, trees: &[Tree<S>], guests: Option<&[Tree<S>]>) -> Result<Self> {
         let dimensions = trees.iter().map(|tree| tree.dimensions).max().unwrap_or(1);
         let mut index: Vec<u32> = trees.iter().flat_map(|tree| &tree.rows).copied().collect();
         let slots = index.len();
         index.extend(trees.iter().flat_map(|tree| &tree.lowest_rows));
         debug_assert_eq!(index[slots], NONE);
         let (routes, mut first_tile, mut first_node) = (index.len(), 0, 0);
-        for tree in trees {
+        for (at, tree) in trees.iter().enumerate() {
+            let guests = guests.map(|guests| &guests[at]);
             let askers = guests.unwrap_or(tree);
             for tile in 0..askers.tiles() {
                 let home = guests.map_or(tile, |guests| tree.tile_near(guests.tile(tile)));

@@ -11,8 +11,6 @@ mod points;
 pub(crate) mod tree;
 pub(crate) mod walk;
 
-use std::slice;
-
 use forest::Forest;
 use host::Found;
 pub use points::{MAX_DIMENSIONS, MAX_POINTS, Points};
@@ -50,53 +48,64 @@ pub struct Neighbours {
 /// # Ok::<(), spikecube_core::Error>(())
 /// ```
 pub fn nearest<F: Real>(device: &Device, points: Points<F>, queries: Points<F>, k: usize) -> Result<Neighbours> {
-    check_comparable(points, queries)?;
-    let (len, entries) = (points.len(), queries.len().saturating_mul(k));
-    ensure!(
-        (1..=len).contains(&k),
-        "{k} neighbours among {len} points: ask for at least 1, and no more than there are"
-    );
-    if entries > MOST_ENTRIES {
-        return Err(Error::TooLarge(format!(
-            "{k} neighbours of {} queries are more than {MOST_ENTRIES} entries: pass the queries in parts",
-            queries.len()
-        )));
+    Ok(nearest_sets(device, &[points], &[queries], k)?.remove(0))
+}
+
+/// [`nearest`] for each set of points and its own queries, in shared launches. All have one number of dimensions.
+pub(crate) fn nearest_sets<F: Real>(
+    device: &Device,
+    points: &[Points<F>],
+    queries: &[Points<F>],
+    k: usize,
+) -> Result<Vec<Neighbours>> {
+    let room = points.iter().zip(queries).map(|(&points, &queries)| Neighbours::room(points, queries, k));
+    let mut found = room.collect::<Result<Vec<_>>>()?;
+    if queries.iter().all(Points::is_empty) {
+        return Ok(found);
     }
-    let mut neighbours = Neighbours { indices: vec![0; entries], distances: vec![0.0; entries] };
-    if queries.is_empty() {
-        return Ok(neighbours);
+    let both_trees = |set: usize| {
+        let scale = points[set].scale().min(queries[set].scale());
+        rayon::join(|| Tree::new(points[set], scale), || Tree::new(queries[set], scale))
+    };
+    let both: Vec<_> = (0..points.len()).into_par_iter().map(both_trees).collect();
+    let (trees, askers): (Vec<_>, Vec<_>) = both.into_iter().unzip();
+    let mut tiles = Vec::new();
+    for (set, neighbours) in found.iter_mut().enumerate() {
+        neighbours.add_tiles(set, &askers[set], k, &mut tiles);
     }
-    let scale = points.scale().min(queries.scale());
-    let (tree, askers) = rayon::join(|| Tree::new(points, scale), || Tree::new(queries, scale));
-    let mut lists = neighbours.lists_by_slot(&askers, k);
     match interop::queue(device) {
-        None => lists.par_chunks_mut(TILE).enumerate().for_each(|(tile, lists)| {
-            for (list, heap) in lists.iter_mut().zip(host::nearest(&tree, &askers, tile, k)) {
-                list.fill(&tree, heap.into_vec());
+        None => tiles.par_iter_mut().for_each(|TileOfLists { set, tile, lists }| {
+            for (list, heap) in lists.iter_mut().zip(host::nearest(&trees[*set], &askers[*set], *tile, k)) {
+                list.fill(&trees[*set], &mut heap.into_vec());
             }
         }),
-        Some(queue) => fill_from_device(queue, device, &tree, &askers, k, &mut lists)?,
+        Some(queue) => fill_from_device(queue, device, &trees, &askers, k, &mut tiles)?,
     }
-    Ok(neighbours)
+    Ok(found)
 }
 
 fn fill_from_device<S: Wide>(
     queue: &interop::Queue,
     device: &Device,
-    tree: &Tree<S>,
-    askers: &Tree<S>,
+    trees: &[Tree<S>],
+    askers: &[Tree<S>],
     k: usize,
-    lists: &mut [List],
+    tiles: &mut [TileOfLists],
 ) -> Result<()> {
-    let forest = Forest::new(device, slice::from_ref(tree), Some(askers))?;
-    let coordinates = forest::upload(device, slice::from_ref(askers), tree.dimensions, |tree| &tree.coordinates)?;
-    for tiles in kernel::runs(&coordinates, k) {
-        let lists = &mut lists[tiles.start * TILE..askers.len.min(tiles.end * TILE)];
-        let heaps = kernel::nearest(queue, &forest, &coordinates, tiles, k)?;
+    let forest = Forest::new(device, trees, Some(askers))?;
+    let coordinates = forest::upload(device, askers, forest.dimensions, |tree| &tree.coordinates)?;
+    let rows: Vec<u32> = trees.iter().flat_map(|tree| &tree.rows).copied().collect();
+    for run in kernel::runs(&coordinates, k) {
+        let heaps = kernel::nearest(queue, &forest, &coordinates, run.clone(), k)?;
         let (squared, slots) = (heaps.squared.to_vec()?, heaps.slots.to_vec()?);
-        lists.par_iter_mut().enumerate().for_each(|(asker, list)| {
-            let heap = (asker / TILE * k * TILE + asker % TILE..).step_by(TILE).take(k);
-            list.fill(tree, heap.map(|at| Found::new(squared[at], tree.rows[slots[at] as usize], slots[at])).collect());
+        tiles[run].par_iter_mut().enumerate().for_each(|(tile, TileOfLists { set, lists, .. })| {
+            let mut found = Vec::with_capacity(k);
+            for (lane, list) in lists.iter_mut().enumerate() {
+                let heap = (tile * k * TILE + lane..).step_by(TILE).take(k);
+                found.clear();
+                found.extend(heap.map(|at| Found::new(squared[at], rows[slots[at] as usize], slots[at])));
+                list.fill(&trees[*set], &mut found);
+            }
         });
     }
     Ok(())
@@ -116,18 +125,45 @@ struct List<'a> {
 }
 
 impl List<'_> {
-    fn fill<S: Wide>(&mut self, tree: &Tree<S>, mut found: Vec<Found>) {
+    fn fill<S: Wide>(&mut self, tree: &Tree<S>, found: &mut [Found]) {
         found.sort_unstable();
-        for (rank, neighbour) in found.into_iter().enumerate() {
+        for (rank, neighbour) in found.iter().enumerate() {
             (self.indices[rank], self.distances[rank]) = (neighbour.row(), tree.distance(neighbour.squared()));
         }
     }
 }
 
+/// The lists of the queries in one tile of one set.
+struct TileOfLists<'a> {
+    set: usize,
+    tile: usize,
+    lists: Vec<List<'a>>,
+}
+
 impl Neighbours {
-    fn lists_by_slot<S>(&mut self, askers: &Tree<S>, k: usize) -> Vec<List<'_>> {
+    /// Checks a search, and makes room for its result.
+    fn room<F: Real>(points: Points<F>, queries: Points<F>, k: usize) -> Result<Self> {
+        check_comparable(points, queries)?;
+        let (len, entries) = (points.len(), queries.len().saturating_mul(k));
+        ensure!(
+            (1..=len).contains(&k),
+            "{k} neighbours among {len} points: ask for at least 1, and no more than there are"
+        );
+        if entries > MOST_ENTRIES {
+            return Err(Error::TooLarge(format!(
+                "{k} neighbours of {} queries are more than {MOST_ENTRIES} entries: pass the queries in parts",
+                queries.len()
+            )));
+        }
+        Ok(Self { indices: vec![0; entries], distances: vec![0.0; entries] })
+    }
+
+    fn add_tiles<'a, S>(&'a mut self, set: usize, askers: &Tree<S>, k: usize, tiles: &mut Vec<TileOfLists<'a>>) {
         let rows = self.indices.chunks_mut(k).zip(self.distances.chunks_mut(k));
-        let mut lists: Vec<_> = rows.map(|(indices, distances)| List { indices, distances }).collect();
-        askers.rows[..askers.len].iter().map(|&row| std::mem::take(&mut lists[row as usize])).collect()
+        let mut by_row: Vec<_> = rows.map(|(indices, distances)| List { indices, distances }).collect();
+        for (tile, rows) in askers.rows[..askers.len].chunks(TILE).enumerate() {
+            let lists = rows.iter().map(|&row| std::mem::take(&mut by_row[row as usize])).collect();
+            tiles.push(TileOfLists { set, tile, lists });
+        }
     }
 }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use rayon::prelude::*;
-use spikecube_core::{Error, Real, Result, Wide, ensure};
+use spikecube_core::{Element, Error, Real, Result, Wide, ensure};
 
 /// The most coordinates of a point.
 pub const MAX_DIMENSIONS: usize = 4096;
@@ -15,6 +15,17 @@ const PIECE: usize = 1 << 16;
 
 /// The rows that give a set's typical size.
 const SAMPLE: usize = 255;
+
+/// The bits of the largest absolute value, as an `f64`. As integers, absolute values keep their order, and infinity and
+/// NaN lie above them all.
+fn largest<F: Real>(values: &[F]) -> u64 {
+    if F::NAME == f32::NAME {
+        // Every processor has vectors that compare 32 bits.
+        let bits = bytemuck::cast_slice(values).iter().fold(0, |most: i32, bits: &i32| most.max(bits & i32::MAX));
+        return f64::from(f32::from_bits(bits.cast_unsigned())).abs().to_bits();
+    }
+    values.iter().map(|value| value.as_f64().abs().to_bits()).max().unwrap_or(0)
+}
 
 /// A set of finite points in host memory, as `[point, dimension]`.
 #[derive(Debug, Clone, Copy)]
@@ -46,9 +57,7 @@ impl<'a, F: Real> Points<'a, F> {
         if rows > MAX_POINTS {
             return Err(Error::TooLarge(format!("there are {rows} points, and the limit is {MAX_POINTS}: take fewer")));
         }
-        // As integers, absolute values keep their order, and infinity and NaN lie above them all.
-        let largest = |piece: &[F]| piece.iter().map(|value| value.as_f64().abs().to_bits()).max();
-        let magnitude = f64::from_bits(values.par_chunks(PIECE).filter_map(largest).max().unwrap_or(0));
+        let magnitude = f64::from_bits(values.par_chunks(PIECE).map(largest).max().unwrap_or(0));
         if !magnitude.is_finite() {
             let at = values.iter().take_while(|value| value.as_f64().is_finite()).count();
             let (row, column, value) = (at / dimensions, at % dimensions, values[at].as_f64());
@@ -57,7 +66,7 @@ impl<'a, F: Real> Points<'a, F> {
             )));
         }
         let sample = values.chunks(dimensions).step_by(rows.div_ceil(SAMPLE).max(1));
-        let mut sizes: Vec<u64> = sample.filter_map(largest).filter(|&size| size > 0).collect();
+        let mut sizes: Vec<u64> = sample.map(largest).filter(|&size| size > 0).collect();
         sizes.sort_unstable();
         let typical = sizes.get(sizes.len().saturating_sub(1) / 2).map_or(f64::INFINITY, |&size| f64::from_bits(size));
         let points = Self { values, dimensions, magnitude, typical };

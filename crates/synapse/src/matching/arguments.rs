@@ -5,21 +5,40 @@
 use spikecube_core::interop::{cubecl, cubecl::prelude::*};
 
 use super::{
-    BLOCK, RANK,
-    templates::{COST, END_RIVAL, END_ROW, ENERGIES, FACTOR_ENERGY, FIRST_RIVAL, FIRST_ROW, MEMBER, PAD, TEMPLATE},
+    RANK, WORDS,
+    rivals::{END_RIVAL, END_ROW, FIRST_RIVAL, FIRST_ROW, ITSELF, MEMBER, TEMPLATE},
+    set::{COST, ENERGIES, FACTOR_ENERGY, PAD, SPATIAL},
 };
 
-/// The values of one slot in [`Slots::spikes`]: amplitude, shift and gain.
-pub(super) const SPIKE: usize = 3;
+/// A slot's slack counts this many parts of a standard deviation of its score, up to the most.
+const SLACK_PARTS: f32 = 256.0;
+const MOST_SLACK: f32 = 65_536.0;
 
-/// The sizes of one call, as [`Plan`](super::Plan) has them.
+/// A slack or a loss of it, from standard deviations. It is at least 1, so that any loss uses up no slack at all.
+#[cube]
+pub(super) fn slack_parts(deviations: f32) -> i32 {
+    i32::cast_from(clamp(deviations * SLACK_PARTS, 1.0, MOST_SLACK))
+}
+
+/// Whether a gain is a number, and not infinite. It asks the bits, since a driver may assume that floats are finite.
+#[cube]
+pub(super) fn is_finite(gain: f32) -> bool {
+    u32::reinterpret(gain) & 0x7F80_0000 != 0x7F80_0000
+}
+
+/// The sizes of one call, as [`Plan`](super::Plan) has them. A slot is `block * members + member`.
 #[derive(CubeLaunch, CubeType)]
 pub(super) struct Sizes {
     pub members: usize,
     pub samples: usize,
     pub positions: usize,
     pub blocks: usize,
+    /// The values of a channel in the search's traces.
+    pub pitch: usize,
+    #[cube(comptime)]
     pub reach: usize,
+    #[cube(comptime)]
+    pub step: usize,
 }
 
 /// The prior on a spike, as [`MatchOptions`](super::MatchOptions) gives it; `weight` is one over the spread squared.
@@ -40,6 +59,13 @@ impl Prior {
 
     pub(super) fn gain(&self, score: f32, energy: f32, amplitude: f32) -> f32 {
         amplitude * (2.0 * score - amplitude * energy) - self.weight * (amplitude - 1.0) * (amplitude - 1.0)
+    }
+
+    /// The score at which a template of `energy` gains the threshold and its `cost`.
+    pub(super) fn least_score(&self, energy: f32, cost: f32) -> f32 {
+        let gain = self.threshold + cost;
+        let amplitude = clamp(((gain + self.weight) / (energy + self.weight)).sqrt(), self.least, self.most);
+        (gain - self.gain(0.0, energy, amplitude)) / (2.0 * amplitude)
     }
 }
 
@@ -71,21 +97,25 @@ impl Layout {
         self.words[member * MEMBER + END_RIVAL] as usize
     }
 
+    pub(super) fn itself(&self, member: usize) -> usize {
+        self.words[member * MEMBER + ITSELF] as usize
+    }
+
     /// The member at one place from `first_rival` up to `end_rival`.
     pub(super) fn rival(&self, at: usize) -> usize {
         self.words[at] as usize
     }
 }
 
-/// The low-rank factors of the bank's templates, which have `len` samples.
+/// The low-rank factors of the bank's templates, whose time courses have `taps` values.
 #[derive(CubeLaunch, CubeType)]
 pub(super) struct Factors {
     pub rows: Box<[u32]>,
-    pub spatial: Box<[f32]>,
-    pub temporal: Box<[f32]>,
+    pub spatial: Box<[Vector<f32, Const<SPATIAL>>]>,
+    pub courses: Box<[Vector<f32, Const<4>>]>,
     pub energies: Box<[f32]>,
     #[cube(comptime)]
-    pub len: usize,
+    pub taps: usize,
 }
 
 #[cube]
@@ -94,13 +124,15 @@ impl Factors {
         self.rows[row] as usize
     }
 
-    pub(super) fn weight(&self, row: usize, rank: usize) -> f32 {
-        self.spatial[row * RANK + rank]
+    /// Its weight in each factor.
+    pub(super) fn weights(&self, row: usize) -> Vector<f32, Const<SPATIAL>> {
+        self.spatial[row]
     }
 
-    pub(super) fn tap(&self, template: usize, rank: usize, sample: usize) -> f32 {
-        let len = comptime![self.len];
-        self.temporal[(template * RANK + rank) * len + sample]
+    /// The taps from `4 * quad` on.
+    pub(super) fn four_taps(&self, template: usize, rank: usize, quad: usize) -> Vector<f32, Const<4>> {
+        let quads = comptime![self.taps / 4];
+        self.courses[(template * RANK + rank) * quads + quad]
     }
 
     pub(super) fn energy(&self, template: usize) -> f32 {
@@ -123,6 +155,8 @@ pub(super) struct Waveforms {
     pub energies: Box<[f32]>,
     #[cube(comptime)]
     pub len: usize,
+    #[cube(comptime)]
+    pub before: usize,
 }
 
 #[cube]
@@ -158,13 +192,15 @@ impl Waveforms {
     }
 }
 
-/// What is known of each slot, `[member, block]`.
+/// What is known of each slot.
 #[derive(CubeLaunch, CubeType)]
 pub(super) struct Slots {
     /// `fits * BLOCK + offset`: how often the slot's spike was fitted, and its place, or its offer's, in the block.
     pub states: Box<[u32]>,
-    /// `[slot, SPIKE]`, unwritten until the first fit. An amplitude of 0 is a spike that was taken back.
-    pub spikes: Box<[f32]>,
+    /// Its row of `spikes`, unwritten until the first fit.
+    pub entries: Box<[u32]>,
+    /// `[entry, WORDS]`. An amplitude of 0 is a spike that was taken back.
+    pub spikes: Box<[u32]>,
 }
 
 #[cube]
@@ -173,47 +209,41 @@ impl Slots {
         self.states[slot] as usize
     }
 
+    pub(super) fn set_state(&mut self, slot: usize, state: usize) {
+        self.states[slot] = state as u32;
+    }
+
     pub(super) fn amplitude(&self, slot: usize) -> f32 {
-        self.spikes[slot * SPIKE]
+        f32::reinterpret(self.spikes[self.entries[slot] as usize * WORDS + 2])
     }
 
     pub(super) fn shift(&self, slot: usize) -> f32 {
-        self.spikes[slot * SPIKE + 1]
+        f32::reinterpret(self.spikes[self.entries[slot] as usize * WORDS + 3])
     }
 
-    pub(super) fn gain(&self, slot: usize) -> f32 {
-        self.spikes[slot * SPIKE + 2]
+    /// Gives a slot its row of the spikes.
+    pub(super) fn enter(&mut self, slot: usize, entry: u32, sample: usize, member: usize) {
+        self.entries[slot] = entry;
+        self.spikes[entry as usize * WORDS] = sample as u32;
+        self.spikes[entry as usize * WORDS + 1] = member as u32;
     }
 
-    /// Moves the offer of a slot that was never fitted.
-    pub(super) fn set_offset(&mut self, slot: usize, offset: usize) {
-        self.states[slot] = offset as u32;
-    }
-
-    /// Notes one more fit of a slot that was in `state`.
-    pub(super) fn set_fit(&mut self, slot: usize, state: usize, amplitude: f32, shift: f32, gain: f32) {
-        self.states[slot] = (state + BLOCK) as u32;
-        self.spikes[slot * SPIKE] = amplitude;
-        self.spikes[slot * SPIKE + 1] = shift;
-        self.spikes[slot * SPIKE + 2] = gain;
+    pub(super) fn set_fit(&mut self, slot: usize, amplitude: f32, shift: f32, gain: f32) {
+        let first = self.entries[slot] as usize * WORDS;
+        self.spikes[first + 2] = u32::reinterpret(amplitude);
+        self.spikes[first + 3] = u32::reinterpret(shift);
+        self.spikes[first + 4] = u32::reinterpret(gain);
     }
 }
 
-/// The slots whose offers were taken in the latest round.
-#[derive(CubeLaunch, CubeType)]
-pub(super) struct Taken {
-    /// `[round]`.
-    pub counts: Box<[u32]>,
-    pub slots: Box<[u32]>,
-}
-
+/// Where the length of a round's list of taken slots is among the counts of a call.
 #[cube]
-impl Taken {
-    pub(super) fn count(&self, round: u32) -> usize {
-        self.counts[round as usize] as usize
-    }
+pub(super) fn taken_count(round: u32) -> usize {
+    2 * round as usize
+}
 
-    pub(super) fn slot(&self, entry: usize) -> usize {
-        self.slots[entry] as usize
-    }
+/// And that of the searches that its subtractions call for.
+#[cube]
+pub(super) fn search_count(round: u32) -> usize {
+    2 * round as usize + 1
 }

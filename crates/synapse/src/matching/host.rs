@@ -1,80 +1,74 @@
 //! The pursuit on the host. Offers are renewed only near a subtraction, a template to a thread.
 
+use std::sync::OnceLock;
+
+use multiversion::multiversion;
 use rayon::prelude::*;
 use spikecube_base::dot;
 use spikecube_core::{Real, Result};
 
 use super::{
-    BLOCK, MOST_FITS, Match, MatchOptions, Plan, RANK, TemplateSet,
-    host_scores::{Scores, Subtraction},
-    templates::{COST, END_RIVAL, END_ROW, ENERGIES, FACTOR_ENERGY, FIRST_RIVAL, FIRST_ROW, MEMBER, PAD, TEMPLATE},
+    BLOCK, Match, MatchOptions, Plan, RANK, TemplateSet,
+    host_scores::{Subtraction, first_scores, overlaps},
+    host_search::{Fit, Offer, Reaching, Search, best_fit, follow},
+    rivals::{END_RIVAL, END_ROW, FIRST_RIVAL, FIRST_ROW, ITSELF, MEMBER, TEMPLATE},
+    set::{COST, ENERGIES, PAD, SPATIAL},
 };
+
+/// Most offers lose to one of this many rivals on either side of them in the set.
+const BESIDE: usize = 8;
+/// The overlaps of a member with more rivals than this last one round, so that memory grows no faster than the members.
+const MOST_KEPT_RIVALS: usize = 512;
+/// A thread takes at least this many members at a time.
+const FEWEST_MEMBERS: usize = 8;
 
 /// One template of the set.
 pub(super) struct Member<'a> {
+    /// Ascending.
     pub channels: &'a [u32],
     pub waveform: &'a [f32],
-    pub spatial: &'a [f32],
-    pub temporal: &'a [f32],
-    energies: &'a [f32],
-    rivals: &'a [u32],
+    spatial: &'a [[f32; SPATIAL]],
+    pub courses: &'a [f32],
+    pub energies: &'a [f32],
+    pub rivals: &'a [u32],
+    /// Its own place among those.
+    itself: usize,
 }
 
 impl Member<'_> {
     pub fn samples(&self) -> usize {
-        self.temporal.len() / RANK
+        self.waveform.len() / self.channels.len() - 2 * PAD
+    }
+
+    pub fn taps(&self) -> usize {
+        self.courses.len() / RANK
+    }
+
+    /// Each channel, and its weight in each factor.
+    pub fn rows(&self) -> impl Iterator<Item = (u32, [f32; RANK])> {
+        self.channels.iter().copied().zip(self.spatial.iter().map(|&[weights @ .., _]| weights))
     }
 }
 
-/// One template in one block.
-#[derive(Clone, Copy, Default)]
-struct Slot {
-    fits: u8,
-    offset: u8,
-    /// What taking the offer at `offset` would gain; 0 for none.
-    offer: f32,
-    /// The spike here, if `amplitude` is not 0.
-    amplitude: f32,
-    shift: f32,
-    gain: f32,
-}
-
-/// The best amplitude for a template of `energy` whose dot product with the traces is `score`, and what it gains.
-#[inline(always)]
-fn best_fit(score: f32, energy: f32, options: &MatchOptions) -> (f32, f32) {
-    let weight = options.amplitude_spread.powi(-2);
-    let amplitude = ((score + weight) / (energy + weight)).clamp(options.min_amplitude, options.max_amplitude);
-    (amplitude, amplitude * (2.0 * score - amplitude * energy) - weight * (amplitude - 1.0).powi(2))
-}
-
-/// The top of the parabola through three scores, if the middle one is a peak; or else that one.
-fn peak([early, level, late]: [f32; 3]) -> f32 {
-    let bend = (level - early) + (level - late);
-    if level >= early.max(late) && bend > 0.0 { level + (late - early).powi(2) / (8.0 * bend) } else { level }
-}
-
-/// Renews the offer of the slot whose block starts at position `first`.
-fn renew(slot: &mut Slot, scores: &[f32], first: usize, member: &Member<'_>, options: &MatchOptions, plan: Plan) {
-    let energy = member.energies[FACTOR_ENERGY];
-    let allowed = first.max(1)..plan.positions.min(first + BLOCK);
-    let mut gain = 0.0;
-    if slot.fits == 0 && !allowed.is_empty() {
-        // The gain rises with the score.
-        let mut best = allowed.start;
-        let mut highest = f32::NEG_INFINITY;
-        for (position, &score) in allowed.clone().zip(&scores[allowed]) {
-            if score > highest {
-                best = position;
-                highest = score;
-            }
-        }
-        slot.offset = (best - first) as u8;
-        gain = best_fit(peak([scores[best - 1], highest, scores[best + 1]]), energy, options).1 - member.energies[COST];
-    } else if u32::from(slot.fits) < MOST_FITS && slot.amplitude != 0.0 {
-        let weight = options.amplitude_spread.powi(-2);
-        gain = (scores[first + usize::from(slot.offset)] - weight * (slot.amplitude - 1.0)).powi(2) / (energy + weight);
-    }
-    slot.offer = if gain > options.min_gain { gain } else { 0.0 };
+fn members(set: &TemplateSet, step: usize) -> Result<Vec<Member<'_>>> {
+    let bank = &set.bank;
+    let layout = set.rivals()?.layout.as_host()?;
+    let padded = bank.waveforms.shape()[1];
+    let taps = RANK * bank.courses(step).shape()[2];
+    let member = |words: &[u32]| {
+        let [template, first, end, first_rival, end_rival, itself] =
+            [TEMPLATE, FIRST_ROW, END_ROW, FIRST_RIVAL, END_RIVAL, ITSELF].map(|at| words[at] as usize);
+        Ok(Member {
+            channels: &bank.row_channels[first..end],
+            waveform: &bank.waveforms.as_host()?[first * padded..end * padded],
+            spatial: &bank.spatial.as_host()?.as_chunks().0[first..end],
+            courses: &bank.courses(step).as_host()?[template * taps..][..taps],
+            energies: &bank.energies.as_host()?[template * ENERGIES..][..ENERGIES],
+            rivals: &layout[first_rival..end_rival],
+            itself: itself - first_rival,
+        })
+    };
+    layout.chunks(MEMBER).take(set.len()).map(member).collect()
 }
 
 /// The weights of the template a sample early, in place and a sample late that make it `shift` samples late.
@@ -82,84 +76,73 @@ fn lagrange(shift: f32) -> [f32; 3] {
     [shift * (shift - 1.0) / 2.0, 1.0 - shift * shift, shift * (shift + 1.0) / 2.0]
 }
 
-/// Fits the slot's spike, or fits it again, and subtracts the change. Gives the [weights](Subtraction::weights) of that.
-fn fit<F: Real>(
-    traces: &mut [F],
-    slot: &mut Slot,
-    position: usize,
-    member: &Member<'_>,
-    options: &MatchOptions,
-    plan: Plan,
-) -> [f32; 3] {
+/// Fits a spike, or fits it again, and subtracts the change. Gives the [weights](Subtraction::weights) of that.
+#[multiversion(targets("x86_64+avx2+fma"))]
+fn fit<F: Real>(traces: &mut [F], spike: &mut Fit, member: &Member, options: &MatchOptions, plan: Plan) -> [f32; 3] {
     let span = member.samples() + 2;
-    let rows = || {
-        let starts = member.channels.iter().map(|&channel| channel as usize * plan.samples + position - 1);
-        starts.zip(member.waveform.chunks(span - 2 + 2 * PAD))
-    };
+    let starts = member.channels.iter().map(|&channel| channel as usize * plan.samples + spike.position - 1);
+    let rows = starts.zip(member.waveform.chunks(span - 2 + 2 * PAD));
     let correlated = |weights: [f32; 3]| {
         [0usize, 1, 2].map(|a| (0..3).map(|b| weights[b] * member.energies[a.abs_diff(b)]).sum::<f32>())
     };
-    let old = lagrange(slot.shift).map(|weight| weight * slot.amplitude);
-    let (mut scores, mut values) = (correlated(old), vec![0.0f32; span]);
-    for (start, row) in rows() {
-        values.iter_mut().zip(&traces[start..]).for_each(|(value, trace)| *value = trace.as_f64() as f32);
-        (0..3).for_each(|lag| scores[lag] += dot(&values, &row[2 - lag..][..span]));
+    // The rows are fetched before any is used, so that their cache misses overlap. Padded like the waveform's, they make
+    // one long product with it.
+    let mut values = vec![0.0f32; member.waveform.len()];
+    for ((start, _), values) in rows.clone().zip(values.chunks_mut(span - 2 + 2 * PAD)) {
+        for (value, trace) in values[..span].iter_mut().zip(&traces[start..start + span]) {
+            *value = trace.as_f64() as f32;
+        }
+    }
+    let old = lagrange(spike.shift).map(|weight| weight * spike.amplitude);
+    let mut scores = correlated(old);
+    let len = values.len() - 2;
+    for lag in 0..3 {
+        scores[lag] += dot(&values[..len], &member.waveform[2 - lag..][..len]);
     }
     let bend = scores[0] - 2.0 * scores[1] + scores[2];
     let shift = if bend < 0.0 { ((scores[0] - scores[2]) / (2.0 * bend)).clamp(-0.5, 0.5) } else { 0.0 };
     let weights = lagrange(shift);
-    let (mut amplitude, gain) = best_fit(dot(&weights, &scores), dot(&weights, &correlated(weights)), options);
-    if slot.fits > 0 && gain - member.energies[COST] <= options.min_gain {
-        amplitude = 0.0;
-    }
+    let (amplitude, gain) = best_fit(dot(&weights, &scores), dot(&weights, &correlated(weights)), options);
+    let is_void = !gain.is_finite() || spike.fits > 0 && gain - member.energies[COST] <= options.min_gain;
+    let (amplitude, shift) = if is_void { (0.0, 0.0) } else { (amplitude, shift) };
+    let weights = lagrange(shift);
     let change = [0, 1, 2].map(|lag| amplitude * weights[lag] - old[lag]);
-    for (start, row) in rows() {
-        for (value, late) in traces[start..start + span].iter_mut().zip(row.array_windows::<3>()) {
-            let spike = change[0] * late[2] + change[1] * late[1] + change[2] * late[0];
-            *value = F::of(value.as_f64() - f64::from(spike));
+    for (start, row) in rows {
+        let trace = &mut traces[start..start + span];
+        let row = &row[..span + 2];
+        for at in 0..span {
+            let spike = change[0] * row[at + 2] + change[1] * row[at + 1] + change[2] * row[at];
+            trace[at] = F::of((trace[at].as_f64() as f32 - spike).into());
         }
     }
-    *slot = Slot { fits: slot.fits + 1, amplitude, shift, gain, ..*slot };
+    *spike = Fit { fits: spike.fits + 1, amplitude, shift, gain, ..*spike };
     change
 }
 
-fn members(set: &TemplateSet) -> Result<Vec<Member<'_>>> {
-    let (bank, layout, len) = (&set.bank, set.layout.as_host()?, set.window().samples());
-    let member = |words: &[u32]| {
-        let [template, first, end, first_rival, end_rival] =
-            [TEMPLATE, FIRST_ROW, END_ROW, FIRST_RIVAL, END_RIVAL].map(|at| words[at] as usize);
-        Ok(Member {
-            channels: &bank.rows.as_host()?[first..end],
-            waveform: &bank.waveforms.as_host()?[first * (len + 2 * PAD)..end * (len + 2 * PAD)],
-            spatial: &bank.spatial.as_host()?[first * RANK..end * RANK],
-            temporal: &bank.temporal.as_host()?[template * RANK * len..][..RANK * len],
-            energies: &bank.energies.as_host()?[template * ENERGIES..][..ENERGIES],
-            rivals: &layout[first_rival..end_rival],
-        })
-    };
-    layout.chunks(MEMBER).take(set.len()).map(member).collect()
-}
-
-/// One member's search.
-struct Search {
-    scores: Scores,
-    /// By block.
-    slots: Vec<Slot>,
-    /// The blocks that have an offer, ascending.
-    offers: Vec<usize>,
-}
-
-impl Search {
-    /// Renews the offers of some blocks, which ascend.
-    fn renew(&mut self, blocks: &[usize], member: &Member<'_>, options: &MatchOptions, plan: Plan) {
-        for &block in blocks {
-            renew(&mut self.slots[block], &self.scores.values, block * BLOCK, member, options, plan);
-        }
-        self.offers.extend(blocks.iter().filter(|&&block| self.slots[block].offer > 0.0));
-        self.offers.retain(|&block| self.slots[block].offer > 0.0);
-        self.offers.sort();
-        self.offers.dedup();
+/// The offers that no rival beats, with their members, in the order of time. `gains` is `[block, member]`, and all 0.
+fn unbeaten(searches: &[Search], members: &[Member<'_>], gains: &mut [f32], plan: Plan) -> Vec<(usize, Offer)> {
+    let slot = |member: usize, offer: &Offer| offer.position / BLOCK * members.len() + member;
+    let mut offers = Vec::new();
+    for (member, search) in searches.iter().enumerate() {
+        offers.extend(search.offers.values().map(|&offer| (member, offer)));
     }
+    offers.iter().for_each(|(member, offer)| gains[slot(*member, offer)] = offer.gain);
+    let is_unbeaten = |&&(member, Offer { position, gain }): &&(usize, Offer)| {
+        let Member { rivals, itself, .. } = members[member];
+        let block = position / BLOCK;
+        let beat = |rivals: &[u32], at: usize| {
+            let gains = &gains[at * members.len()..][..members.len()];
+            let beats = |rival: usize| gains[rival] > gain || gains[rival] == gain && (rival, at) < (member, block);
+            rivals.iter().any(|&rival| gains[rival as usize] >= gain && beats(rival as usize))
+        };
+        let beside = &rivals[itself.saturating_sub(BESIDE)..rivals.len().min(itself + BESIDE)];
+        let around = block.saturating_sub(plan.reach)..plan.blocks.min(block + plan.reach + 1);
+        !(beat(beside, block) || around.clone().any(|at| beat(beside, at)) || around.clone().any(|at| beat(rivals, at)))
+    };
+    let mut taken: Vec<_> = offers.par_iter().with_min_len(512).filter(is_unbeaten).copied().collect();
+    offers.iter().for_each(|(member, offer)| gains[slot(*member, offer)] = 0.0);
+    taken.sort_unstable_by_key(|&(member, offer)| (offer.position, member));
+    taken
 }
 
 pub(super) fn pursue<F: Real>(
@@ -168,56 +151,49 @@ pub(super) fn pursue<F: Real>(
     options: &MatchOptions,
     plan: Plan,
 ) -> Result<Vec<Match>> {
-    let members = members(set)?;
-    let around = |block: usize| block.saturating_sub(plan.reach)..(block + plan.reach + 1).min(plan.blocks);
-    let every_block: Vec<usize> = (0..plan.blocks).collect();
-    let start = |member: &Member<'_>| {
-        let scores = Scores::new(traces, plan.samples, member);
-        let mut search = Search { scores, slots: vec![Slot::default(); plan.blocks], offers: Vec::new() };
-        search.renew(&every_block, member, options, plan);
-        search
-    };
-    let mut searches: Vec<Search> = members.par_iter().map(start).collect();
+    let members = members(set, plan.step)?;
+    let known_overlaps = &set.rivals()?.overlaps[plan.step - 1];
+    let scores = first_scores(traces, &members, plan).into_par_iter().zip(&members).with_min_len(FEWEST_MEMBERS);
+    let mut searches: Vec<Search> = scores.map(|(scores, member)| Search::new(scores, member, options, plan)).collect();
+    let mut gains = vec![0.0; plan.blocks * members.len()];
     for _ in 0..options.rounds {
-        let unbeaten = |&(member, block): &(usize, usize)| {
-            let own = searches[member].slots[block].offer;
-            let beats = |rival: usize, at: usize| {
-                let offer = searches[rival].slots[at].offer;
-                offer > own || offer == own && (rival, at) < (member, block)
-            };
-            !members[member].rivals.iter().any(|&rival| around(block).any(|at| beats(rival as usize, at)))
-        };
-        let offers = |member: usize| searches[member].offers.iter().map(move |&block| (member, block));
-        let taken: Vec<_> = (0..members.len()).into_par_iter().flat_map_iter(offers).filter(unbeaten).collect();
-        if taken.is_empty() {
-            break;
-        }
-        let mut subtractions = Vec::with_capacity(taken.len());
-        // For each member, the subtractions that reach it.
-        let mut reaching = vec![Vec::new(); members.len()];
-        for (member, block) in taken {
-            let slot = &mut searches[member].slots[block];
-            let position = block * BLOCK + usize::from(slot.offset);
-            let weights = fit(traces, slot, position, &members[member], options, plan);
-            members[member].rivals.iter().for_each(|&rival| reaching[rival as usize].push(subtractions.len()));
+        let mut subtractions = Vec::new();
+        for (member, Offer { position, .. }) in unbeaten(&searches, &members, &mut gains, plan) {
+            let spike = searches[member].spikes.entry(position / BLOCK).or_insert(Fit { position, ..Fit::default() });
+            let weights = fit(traces, spike, &members[member], options, plan);
             subtractions.push(Subtraction { member, position, weights });
         }
-        searches.par_iter_mut().zip(&members).zip(reaching).for_each(|((search, member), mut reaching)| {
-            reaching.sort_by_key(|&at| subtractions[at].position);
-            let mut blocks = Vec::new();
-            for subtraction in reaching.into_iter().map(|at| &subtractions[at]) {
-                search.scores.correct(member, &members, subtraction);
-                let stale = around(subtraction.position / BLOCK);
-                blocks.extend(blocks.last().map_or(stale.start, |&last| stale.start.max(last + 1))..stale.end);
+        if subtractions.is_empty() {
+            break;
+        }
+        let brief_overlaps = vec![OnceLock::new(); members.len()];
+        let place = |member: usize| {
+            if members[member].rivals.len() > MOST_KEPT_RIVALS {
+                &brief_overlaps[member]
+            } else {
+                &known_overlaps[member]
             }
-            search.renew(&blocks, member, options, plan);
-        });
+        };
+        let overlaps_of = |member: usize| place(member).get_or_init(|| overlaps(&members[member], &members, plan.step));
+        let mut new: Vec<usize> = subtractions.iter().map(|subtraction| subtraction.member).collect();
+        new.retain(|&member| place(member).get().is_none());
+        new.sort_unstable();
+        new.dedup();
+        new.par_iter().for_each(|&member| _ = overlaps_of(member));
+        let mut reaching: Vec<Vec<Reaching<'_>>> = members.iter().map(|_| Vec::new()).collect();
+        for subtraction in &subtractions {
+            let overlaps = overlaps_of(subtraction.member);
+            for (rival, &reached) in members[subtraction.member].rivals.iter().enumerate() {
+                reaching[reached as usize].push(Reaching { subtraction, overlaps, rival });
+            }
+        }
+        let each = searches.par_iter_mut().zip(&members).zip(&reaching).with_min_len(FEWEST_MEMBERS);
+        each.for_each(|((search, member), reaching)| follow(search, reaching, member, options, plan));
     }
     let mut matches = Vec::new();
     for (search, template) in searches.iter().zip(0..) {
-        for (block, &Slot { offset, amplitude, shift, gain, .. }) in search.slots.iter().enumerate() {
-            let sample = (block * BLOCK + usize::from(offset) + set.window().before()) as u32;
-            matches.extend((amplitude != 0.0).then_some(Match { sample, template, amplitude, shift, gain }));
+        for &Fit { position, amplitude, shift, gain, .. } in search.spikes.values() {
+            matches.push(Match { sample: (position + set.window().before()) as u32, template, amplitude, shift, gain });
         }
     }
     Ok(matches)

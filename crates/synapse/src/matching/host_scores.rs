@@ -1,79 +1,160 @@
-//! One template's score at every position, on the host: searched for once, and then corrected for each subtraction.
-
-use std::collections::BTreeMap;
+//! Each template's score at every step, on the host: searched for once, and then corrected for each subtraction.
 
 use multiversion::multiversion;
-use spikecube_base::add_scaled;
+use rayon::prelude::*;
 use spikecube_core::Real;
 
-use super::{BLOCK, RANK, host::Member, templates::PAD};
+use super::{
+    BLOCK, LEAD, Plan, RANK,
+    host::Member,
+    set::{PAD, TAP_GRAIN},
+};
 
-/// The positions that are scored together, so that their mixed traces stay in the cache.
-const STRETCH: usize = 1024;
-/// The positions that are summed at once, in registers.
-const LANES: usize = 64;
-/// The channels that are mixed in one sweep.
-const GROUP: usize = 4;
+/// The values of a vector, and the vectors of scores that are summed at once, in registers.
+const LANES: usize = TAP_GRAIN;
+const VECTORS: usize = 6;
+const RUN: usize = LANES * VECTORS;
+/// The values of each factor that are mixed at once.
+const MIXED: usize = 48;
+/// This many members are scored on this many places before the next, so that their traces stay in the cache.
+const GROUP: usize = 16;
+const STRETCH: usize = 10 * RUN;
 
-/// Mixes the member's channels into `[RANK, sample]`, from the sample `first` on. Past the traces' end lie zeros.
-#[multiversion(targets("x86_64+avx512f+avx512vl", "x86_64+avx2"))]
-fn mix<F: Real>(traces: &[F], samples: usize, member: &Member<'_>, first: usize, mixed: &mut [f32]) {
-    let stride = mixed.len() / RANK;
-    let len = stride.min(samples - first);
-    mixed.fill(0.0);
-    for (channels, weights) in member.channels.chunks(GROUP).zip(member.spatial.as_chunks::<RANK>().0.chunks(GROUP)) {
-        // A short group repeats its last channel, with no weight.
-        let [a, b, c, d] =
-            [0, 1, 2, 3].map(|at| &traces[channels[at.min(channels.len() - 1)] as usize * samples + first..][..len]);
-        let value = |value: &F| value.as_f64() as f32;
-        for (rank, sums) in mixed.chunks_mut(stride).enumerate() {
-            let [of_a, of_b, of_c, of_d] = [0, 1, 2, 3].map(|at| weights.get(at).map_or(0.0, |own| own[rank]));
-            for ((((sum, a), b), c), d) in sums.iter_mut().zip(a).zip(b).zip(c).zip(d) {
-                *sum += (of_a * value(a) + of_b * value(b)) + (of_c * value(c) + of_d * value(d));
-            }
-        }
-    }
+/// The length of each of the mixed traces that `count` scores are made from.
+fn mixed_len(count: usize, member: &Member) -> usize {
+    (count.next_multiple_of(RUN) + member.taps()).next_multiple_of(MIXED)
 }
 
-/// Correlates `[RANK, sample]` with as many time courses, at `count` positions or a few more, and appends the sums.
-#[multiversion(targets("x86_64+avx512f+avx512vl", "x86_64+avx2"))]
-fn slide(mixed: &[f32], courses: &[f32], count: usize, scores: &mut Vec<f32>) {
-    for from in (0..count).step_by(LANES) {
-        let mut sums = [0.0f32; LANES];
-        for (course, row) in courses.chunks(courses.len() / RANK).zip(mixed.chunks(mixed.len() / RANK)) {
-            for (tap, values) in course.iter().zip(row[from..].array_windows::<LANES>()) {
-                for lane in 0..LANES {
-                    sums[lane] += tap * values[lane];
+/// Fills `[RANK, place]` with weighted sums of the `values` from the start of each of `rows` on.
+#[inline(always)]
+fn mix(values: &[f32], rows: &[(usize, [f32; RANK])], mixed: &mut [f32]) {
+    let len = mixed.len() / RANK;
+    for from in (0..len).step_by(MIXED) {
+        let mut sums = [[0.0f32; MIXED]; RANK];
+        for &(start, weights) in rows {
+            let Some(values) = values[start + from..].first_chunk::<MIXED>() else { continue };
+            for rank in 0..RANK {
+                for lane in 0..MIXED {
+                    sums[rank][lane] = weights[rank].mul_add(values[lane], sums[rank][lane]);
                 }
             }
         }
-        scores.extend_from_slice(&sums);
+        for (rank, sums) in sums.iter().enumerate() {
+            mixed[rank * len + from..][..MIXED].copy_from_slice(sums);
+        }
     }
 }
 
-/// Zeros, with room to slide over `count` positions.
-fn room(member: &Member<'_>, count: usize) -> Vec<f32> {
-    vec![0.0; RANK * (count.next_multiple_of(LANES) + member.samples()).next_multiple_of(BLOCK)]
-}
-
-/// The member's scores on a spike of `other` alone, at the positions from `len + 1` before that spike's to as many after.
-fn overlap(member: &Member<'_>, other: &Member<'_>) -> Vec<f32> {
-    let len = member.samples();
-    let count = 2 * len + 3;
-    let mut mixed = room(member, count);
-    let stride = mixed.len() / RANK;
-    for (channel, weights) in member.channels.iter().zip(member.spatial.chunks(RANK)) {
-        if let Some(at) = other.channels.iter().position(|own| own == channel) {
-            let row = &other.waveform[at * (len + 2 * PAD) + PAD..][..len];
-            for (sums, &weight) in mixed.chunks_mut(stride).zip(weights) {
-                add_scaled(&mut sums[len + 1..], row, weight);
+/// Adds the products of a row with `DEPTH * LANES` taps. Taps that are a vector apart share each load.
+#[inline(always)]
+fn add_taps<const DEPTH: usize>(sums: &mut [[f32; LANES]; VECTORS], row: &[f32], taps: &[f32]) {
+    let row = &row[..(VECTORS + DEPTH) * LANES];
+    let taps = &taps[..DEPTH * LANES];
+    for first in 0..LANES {
+        let vectors = row[first..][..(VECTORS + DEPTH - 1) * LANES].as_chunks::<LANES>().0;
+        for depth in 0..DEPTH {
+            let tap = taps[depth * LANES + first];
+            for vector in 0..VECTORS {
+                for lane in 0..LANES {
+                    sums[vector][lane] = tap.mul_add(vectors[vector + depth][lane], sums[vector][lane]);
+                }
             }
         }
     }
-    let mut scores = Vec::with_capacity(count.next_multiple_of(LANES));
-    slide(&mixed, member.temporal, count, &mut scores);
-    scores.truncate(count);
-    scores
+}
+
+/// The member's scores on some `rows` of `values`, each given by its start and its weight in each factor.
+#[multiversion(targets("x86_64+avx512f+avx512vl+fma", "x86_64+avx2+fma"))]
+fn score(values: &[f32], rows: &[(usize, [f32; RANK])], member: &Member, mixed: &mut Vec<f32>, scores: &mut [f32]) {
+    let len = mixed_len(scores.len(), member);
+    mixed.resize(RANK * len, 0.0);
+    mix(values, rows, mixed);
+    for (scores, from) in scores.chunks_mut(RUN).zip((0..).step_by(RUN)) {
+        let mut sums = [[0.0f32; LANES]; VECTORS];
+        for (course, row) in member.courses.chunks(member.taps()).zip(mixed.chunks(len)) {
+            let deep = course.len() - course.len() % (3 * LANES);
+            for tap in (0..deep).step_by(3 * LANES) {
+                add_taps::<3>(&mut sums, &row[from + tap..], &course[tap..]);
+            }
+            for tap in (deep..course.len()).step_by(LANES) {
+                add_taps::<1>(&mut sums, &row[from + tap..], &course[tap..]);
+            }
+        }
+        let sums = sums;
+        scores.copy_from_slice(&sums.as_flattened()[..scores.len()]);
+    }
+}
+
+/// Each member's dot product with the residual, at every step from `LEAD` before the first sample on.
+pub(super) fn first_scores<F: Real>(traces: &[F], members: &[Member], plan: Plan) -> Vec<Vec<f32>> {
+    let count = plan.blocks * BLOCK / plan.step + 2 * LEAD;
+    let pitch = count.next_multiple_of(RUN) + members[0].taps() + MIXED;
+    let mut thinned = Vec::with_capacity(traces.len() / plan.samples * pitch);
+    for trace in traces.chunks(plan.samples) {
+        let end = thinned.len() + pitch;
+        thinned.extend([0.0; LEAD]);
+        match plan.step {
+            1 => thinned.extend(trace.iter().map(|value| value.as_f64() as f32)),
+            _ => {
+                let (pairs, odd) = trace.as_chunks::<2>();
+                thinned.extend(pairs.iter().map(|[value, _]| value.as_f64() as f32));
+                thinned.extend(odd.iter().map(|value| value.as_f64() as f32));
+            }
+        }
+        thinned.resize(end, 0.0);
+    }
+    let of_group = |group: &[Member]| {
+        let mut all = vec![Vec::new(); group.len()];
+        all.iter_mut().for_each(|scores| scores.reserve_exact(count));
+        let mut rows = Vec::new();
+        let mut mixed = Vec::new();
+        for first in (0..count).step_by(STRETCH) {
+            for (member, scores) in group.iter().zip(&mut all) {
+                rows.clear();
+                rows.extend(member.rows().map(|(channel, weights)| (channel as usize * pitch + first, weights)));
+                scores.resize(count.min(first + STRETCH), 0.0);
+                score(&thinned, &rows, member, &mut mixed, &mut scores[first..]);
+            }
+        }
+        all
+    };
+    members.par_chunks(GROUP).flat_map_iter(of_group).collect()
+}
+
+/// The steps by which a score can come before a spike and still change with it, and how many scores can in all.
+fn overlap_span(member: &Member, step: usize) -> (usize, usize) {
+    let early = member.samples().div_ceil(step) + 1;
+    (early, 2 * early + 1)
+}
+
+/// Each rival's scores on a spike of `member` alone, `[rival, phase, place]`.
+///
+/// In phase `p` the spike's position is `p` samples past a step, and the places are the steps around that one.
+pub(super) fn overlaps(member: &Member, members: &[Member], step: usize) -> Vec<f32> {
+    let len = member.samples();
+    let (early, count) = overlap_span(member, step);
+    let pitch = mixed_len(count, member);
+    // `[row, phase, place]`: the spike in the search's traces.
+    let mut thinned = vec![0.0; member.channels.len() * step * pitch];
+    for (phases, row) in thinned.chunks_mut(step * pitch).zip(member.waveform.chunks(len + 2 * PAD)) {
+        for (phase, thinned) in phases.chunks_mut(pitch).enumerate() {
+            let values = row[PAD - phase..PAD + len].iter().step_by(step);
+            thinned[early..].iter_mut().zip(values).for_each(|(to, from)| *to = *from);
+        }
+    }
+    let mut overlaps = vec![0.0; member.rivals.len() * step * count];
+    let mut rows = Vec::new();
+    let mut mixed = Vec::new();
+    for (phases, &rival) in overlaps.chunks_mut(step * count).zip(member.rivals) {
+        let rival = &members[rival as usize];
+        let shared = |(channel, weights)| Some((member.channels.binary_search(&channel).ok()? * step * pitch, weights));
+        rows.clear();
+        rows.extend(rival.rows().filter_map(shared));
+        for (phase, scores) in phases.chunks_mut(count).enumerate() {
+            score(&thinned[phase * pitch..], &rows, rival, &mut mixed, scores);
+        }
+    }
+    overlaps
 }
 
 /// What was subtracted of one member's spike.
@@ -84,32 +165,31 @@ pub(super) struct Subtraction {
     pub weights: [f32; 3],
 }
 
-/// The dot product of one member's factors with the residual, by position.
-pub(super) struct Scores {
-    pub values: Vec<f32>,
-    /// The [`overlap`] with each member that has had a spike so far.
-    overlaps: BTreeMap<usize, Vec<f32>>,
-}
-
-impl Scores {
-    pub fn new<F: Real>(traces: &[F], samples: usize, member: &Member<'_>) -> Self {
-        let mut values = Vec::with_capacity(samples.next_multiple_of(LANES));
-        let mut mixed = room(member, STRETCH.min(samples));
-        for first in (0..samples).step_by(STRETCH) {
-            mix(traces, samples, member, first, &mut mixed);
-            slide(&mixed, member.temporal, STRETCH.min(samples - first), &mut values);
-        }
-        Self { values, overlaps: BTreeMap::new() }
-    }
-
-    /// Follows a subtraction from the traces. `own` is the member whose scores these are.
-    pub fn correct(&mut self, own: &Member<'_>, members: &[Member<'_>], subtraction: &Subtraction) {
-        let &Subtraction { member, position, weights: [early, level, late] } = subtraction;
-        let overlap = self.overlaps.entry(member).or_insert_with(|| overlap(own, &members[member]));
-        let before_start = own.samples().saturating_sub(position);
-        let values = &mut self.values[position + before_start - own.samples()..];
-        for (value, around) in values.iter_mut().zip(overlap[before_start..].array_windows::<3>()) {
-            *value -= early * around[2] + level * around[1] + late * around[0];
-        }
+/// Makes the `scores` of the `rival`-th rival of a `member` follow a subtraction. `overlaps` are the member's.
+#[inline(always)]
+pub(super) fn correct(
+    scores: &mut [f32],
+    member: &Member,
+    overlaps: &[f32],
+    rival: usize,
+    subtraction: &Subtraction,
+    step: usize,
+) {
+    let (early, count) = overlap_span(member, step);
+    // The places that all three waveforms cover, from that of the latest on. What they leave out is 0.
+    let latest = (subtraction.position + 1) / step + LEAD;
+    let first = latest.saturating_sub(early);
+    let end = ((subtraction.position - 1) / step + LEAD + early + 1).min(scores.len());
+    let scores = &mut scores[first..end];
+    let overlap = |position: usize| {
+        let phase = &overlaps[(rival * step + position % step) * count..][..count];
+        &phase[first + early - position / step - LEAD..][..end - first]
+    };
+    let [of_early, of_level, of_late] = subtraction.weights;
+    let earlier = overlap(subtraction.position - 1);
+    let level = overlap(subtraction.position);
+    let later = overlap(subtraction.position + 1);
+    for at in 0..scores.len() {
+        scores[at] -= of_early.mul_add(earlier[at], of_level.mul_add(level[at], of_late * later[at]));
     }
 }

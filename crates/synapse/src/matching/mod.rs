@@ -1,14 +1,20 @@
 //! Template matching that resolves colliding spikes: fit, subtract, and look again.
 
 mod arguments;
+mod fit_kernel;
 mod host;
 mod host_scores;
+mod host_search;
 mod kernel;
+mod rivals;
 mod score_kernel;
-mod templates;
+mod set;
+mod take_kernel;
+mod template;
 
+pub use set::TemplateSet;
 use spikecube_core::{Buffer, Count, Real, Result, ensure, interop};
-pub use templates::{Template, TemplateSet};
+pub use template::Template;
 
 /// The rank of the factorisation that templates are searched with. They are fitted and subtracted in full.
 const RANK: usize = 3;
@@ -16,6 +22,13 @@ const RANK: usize = 3;
 const BLOCK: usize = 16;
 /// How often a spike is fitted in all. The search is approximate, so it could ask for the same refit for ever.
 const MOST_FITS: u32 = 3;
+/// The weights of the four nearest pairs of scores in the score midway between two. They are fitted by least squares,
+/// and right to 2% up to a sixth of the sample rate.
+const MIDWAY: [f32; 4] = [0.6215, -0.1671, 0.0602, -0.0146];
+/// The search's traces and scores start this many of its steps before the first sample, and so reach as far past a block.
+const LEAD: usize = MIDWAY.len();
+/// The words of a [`Match`] on a device: its fields in order, the floats by their bits.
+const WORDS: usize = 5;
 
 /// What [`match_templates`] takes for a spike. Energies are in units of the noise's variance along a template.
 #[derive(Debug, Clone, PartialEq)]
@@ -31,11 +44,21 @@ pub struct MatchOptions {
     pub max_amplitude: f32,
     /// Rounds of fitting and subtracting, from 1 to 1,000; one spike of each collision is fitted in each. By default 20.
     pub rounds: usize,
+    /// The search takes every sample (1, the default) or every second one (2), which is about three times as fast and
+    /// suits traces that are low-passed at a fifth of their sample rate or less. Spikes are fitted on every sample.
+    pub search_step: usize,
 }
 
 impl Default for MatchOptions {
     fn default() -> Self {
-        Self { min_gain: 25.0, amplitude_spread: 0.2, min_amplitude: 0.4, max_amplitude: 2.5, rounds: 20 }
+        Self {
+            min_gain: 25.0,
+            amplitude_spread: 0.2,
+            min_amplitude: 0.4,
+            max_amplitude: 2.5,
+            rounds: 20,
+            search_step: 1,
+        }
     }
 }
 
@@ -55,22 +78,25 @@ pub struct Match {
     pub gain: f32,
 }
 
-/// The spikes that [`match_templates`] found, on the device, by template and then by time.
+/// The spikes that [`match_templates`] found, on the device.
 #[derive(Debug)]
 pub struct Matches {
-    /// `[spike, 5]`: the fields of a [`Match`], the floats by their bits.
+    /// `[spike, WORDS]`, in any order. An amplitude of 0 is a spike that was taken back.
     words: Buffer<u32, 2>,
     count: Count,
 }
 
 impl Matches {
-    /// Downloads them. The list has room for any result, so this fails only if the device did.
+    /// Downloads them, by template and then by time. The list has room for any result, so this fails only if the device did.
     pub fn to_vec(&self) -> Result<Vec<Match>> {
-        let unpack = |&[sample, template, amplitude, shift, gain]: &[u32; 5]| {
+        let unpack = |&[sample, template, amplitude, shift, gain]: &[u32; WORDS]| {
             let [amplitude, shift, gain] = [amplitude, shift, gain].map(f32::from_bits);
             Match { sample, template, amplitude, shift, gain }
         };
-        Ok(self.count.take(&self.words)?.as_chunks().0.iter().map(unpack).collect())
+        let mut matches: Vec<Match> = self.count.take(&self.words)?.as_chunks().0.iter().map(unpack).collect();
+        matches.retain(|spike| spike.amplitude != 0.0);
+        matches.sort_unstable_by_key(|spike| u64::from(spike.template) << 32 | u64::from(spike.sample));
+        Ok(matches)
     }
 }
 
@@ -83,6 +109,8 @@ struct Plan {
     blocks: usize,
     /// Spikes more than this many blocks apart share no sample.
     reach: usize,
+    /// See [`MatchOptions::search_step`].
+    step: usize,
 }
 
 /// Finds the spikes of `templates` in `[channel, sample]` traces, and subtracts them, leaving the residual.
@@ -92,7 +120,8 @@ struct Plan {
 /// position in each block of 16 samples, with the score that its peak reaches between samples, or a refit of the spike
 /// that it has there. An offer above `min_gain` is taken unless a better one is near in time on a
 /// template that shares a channel; ties go to the lower template, then the earlier sample. The spike's amplitude and
-/// its shift below one sample are fitted, and it is subtracted; a refit that falls to `min_gain` takes it back.
+/// its shift below one sample are fitted, and it is subtracted; a refit that falls to `min_gain` takes it back. No spike
+/// is found across a sample that is not finite.
 ///
 /// Fails if the set is of another device or channel count, or an option is out of range.
 ///
@@ -116,7 +145,7 @@ pub fn match_templates<F: Real>(
 ) -> Result<Matches> {
     let (device, [channels, samples]) = (traces.device().clone(), traces.shape());
     templates.check(&device, channels)?;
-    let &MatchOptions { min_gain, amplitude_spread, min_amplitude, max_amplitude, rounds } = options;
+    let &MatchOptions { min_gain, amplitude_spread, min_amplitude, max_amplitude, rounds, search_step } = options;
     ensure!(min_gain > 0.0, "min_gain is {min_gain}: use a positive number");
     ensure!(amplitude_spread >= 1e-3, "the amplitudes' spread is {amplitude_spread}: use 0.001 or more");
     ensure!(
@@ -124,23 +153,20 @@ pub fn match_templates<F: Real>(
         "amplitudes from {min_amplitude} to {max_amplitude}: use a least one above 0, and a largest one not below it"
     );
     ensure!((1..=1000).contains(&rounds), "{rounds} rounds of matching: use 1 to 1000");
+    ensure!((1..=2).contains(&search_step), "a search step of {search_step} samples: use 1 or 2");
     let len = templates.window().samples();
     let positions = samples.saturating_sub(len);
-    let plan = Plan { samples, positions, blocks: positions.div_ceil(BLOCK), reach: (len + 1).div_ceil(BLOCK) };
-    match interop::queue(&device) {
-        Some(queue) if plan.blocks * templates.len() > 0 => kernel::pursue(queue, traces, templates, options, plan),
-        _ => {
-            let found = if device.is_host() {
-                host::pursue(traces.as_host_mut()?, templates, options, plan)?
-            } else {
-                Vec::new()
-            };
-            let pack = |m: &Match| [m.sample, m.template, m.amplitude.to_bits(), m.shift.to_bits(), m.gain.to_bits()];
-            let words: Vec<u32> = found.iter().flat_map(pack).collect();
-            Ok(Matches {
-                words: Buffer::from_slice(&device, [found.len(), 5], &words)?,
-                count: Count::exactly(&device, found.len())?,
-            })
-        }
-    }
+    let plan =
+        Plan { samples, positions, blocks: positions.div_ceil(BLOCK), reach: templates.reach(), step: search_step };
+    let found = match interop::queue(&device) {
+        _ if plan.blocks * templates.len() == 0 => Vec::new(),
+        Some(queue) => return kernel::pursue(queue, traces, templates, options, plan),
+        None => host::pursue(traces.as_host_mut()?, templates, options, plan)?,
+    };
+    let pack = |m: &Match| [m.sample, m.template, m.amplitude.to_bits(), m.shift.to_bits(), m.gain.to_bits()];
+    let words: Vec<u32> = found.iter().flat_map(pack).collect();
+    Ok(Matches {
+        words: Buffer::from_slice(&device, [found.len(), WORDS], &words)?,
+        count: Count::exactly(&device, found.len())?,
+    })
 }

@@ -1,8 +1,10 @@
 //! Clusters that a dip in density separates, after ISO-SPLIT (Magland and Barnett, 2015): start from small parcels,
 //! and join each nearest pair unless the line between them has a dip.
 
-use spikecube_base::dot;
+use spikecube_base::add_scaled;
 use spikecube_ops::linalg::dense::solve_positive_f32;
+
+use super::COMPONENTS;
 
 const MOST_PARCELS: usize = 16;
 /// The fewest points whose spread measures a density.
@@ -36,52 +38,69 @@ fn deepest_dip(sorted: &[f32]) -> Option<(f32, f32)> {
     sizes.map(at_size).max_by(|a, b| a.0.total_cmp(&b.0))
 }
 
-struct Cluster {
-    members: Vec<u32>,
-    centre: Vec<f32>,
+/// A point's components, and then zeros: a whole number of vectors.
+type Point = [f32; COMPONENTS.next_multiple_of(4)];
+
+fn difference(a: &Point, b: &Point) -> Point {
+    std::array::from_fn(|axis| a[axis] - b[axis])
 }
 
-struct Points<'a> {
-    values: &'a [f32],
+fn dot(a: &Point, b: &Point) -> f32 {
+    let products: Point = std::array::from_fn(|axis| a[axis] * b[axis]);
+    let (low, high) = products.split_at(4);
+    let [a, b, c, d] = std::array::from_fn(|axis| low[axis] + high[axis]);
+    (a + c) + (b + d)
+}
+
+struct Cluster {
+    members: Vec<u32>,
+    centre: Point,
+}
+
+struct Points {
+    values: Vec<Point>,
     dimensions: usize,
 }
 
-impl Points<'_> {
-    fn at(&self, point: u32) -> &[f32] {
-        &self.values[point as usize * self.dimensions..][..self.dimensions]
+impl Points {
+    fn new(values: &[f32], dimensions: usize) -> Self {
+        let padded = |point: &[f32]| std::array::from_fn(|axis| point.get(axis).copied().unwrap_or(0.0));
+        Self { values: values.chunks(dimensions).map(padded).collect(), dimensions }
+    }
+
+    fn at(&self, point: u32) -> &Point {
+        &self.values[point as usize]
     }
 
     fn cluster(&self, members: Vec<u32>) -> Cluster {
-        let mut centre = vec![0.0; self.dimensions];
-        members.iter().for_each(|&point| centre.iter_mut().zip(self.at(point)).for_each(|(sum, value)| *sum += value));
-        centre.iter_mut().for_each(|sum| *sum /= members.len().max(1) as f32);
-        Cluster { members, centre }
+        let mut sums = Point::default();
+        members.iter().for_each(|&point| add_scaled(&mut sums, self.at(point), 1.0));
+        Cluster { centre: sums.map(|sum| sum / members.len().max(1) as f32), members }
     }
 
-    /// `[dimension, dimension]`, its lower triangle.
+    /// `[dimension, dimension]`.
     fn covariance(&self, cluster: &Cluster) -> Vec<f32> {
-        let mut sums = vec![0.0; self.dimensions * self.dimensions];
-        for point in cluster.members.iter().map(|&point| self.at(point)) {
-            for (row, sums) in sums.chunks_mut(self.dimensions).enumerate() {
-                let offset = point[row] - cluster.centre[row];
-                (0..=row).for_each(|column| sums[column] += offset * (point[column] - cluster.centre[column]));
-            }
+        let mut sums = [Point::default(); COMPONENTS];
+        for &point in &cluster.members {
+            let offset = difference(self.at(point), &cluster.centre);
+            sums.iter_mut().zip(offset).for_each(|(sums, along)| add_scaled(sums, &offset, along));
         }
-        sums.iter().map(|sum| sum / cluster.members.len() as f32).collect()
+        let rows = sums[..self.dimensions].iter().flat_map(|row| &row[..self.dimensions]);
+        rows.map(|sum| sum / cluster.members.len() as f32).collect()
     }
 
     /// Cuts the parcel with the most scatter at its mean, across its widest axis, until there are `wanted`; then moves
     /// each point to the nearest centre, a few times.
     fn parcels(&self, wanted: usize) -> Vec<Cluster> {
         let scatter = |cluster: Cluster| {
-            let along = |axis: usize| {
-                cluster.members.iter().map(|&point| (self.at(point)[axis] - cluster.centre[axis]).powi(2)).sum()
-            };
-            let widest =
-                (0..self.dimensions).map(|axis| (along(axis), axis)).max_by(|a: &(f32, _), b| a.0.total_cmp(&b.0));
+            let mut sums = Point::default();
+            for &point in &cluster.members {
+                add_scaled(&mut sums, &difference(self.at(point), &cluster.centre).map(|offset| offset * offset), 1.0);
+            }
+            let widest = sums.into_iter().zip(0..self.dimensions).max_by(|a, b| a.0.total_cmp(&b.0));
             (widest.unwrap_or_default(), cluster)
         };
-        let all = 0..(self.values.len() / self.dimensions) as u32;
+        let all = 0..self.values.len() as u32;
         let mut parcels = vec![scatter(self.cluster(all.clone().collect()))];
         for _ in 1..wanted {
             parcels.sort_by(|a, b| a.0.0.total_cmp(&b.0.0));
@@ -98,9 +117,7 @@ impl Points<'_> {
         let mut parcels: Vec<Cluster> = parcels.into_iter().map(|parcel| parcel.1).collect();
         for _ in 0..3 {
             let mut members = vec![Vec::new(); parcels.len()];
-            all.clone().for_each(|point| {
-                members[nearest(parcels.iter().map(|parcel| &*parcel.centre), self.at(point))].push(point)
-            });
+            all.clone().for_each(|point| members[nearest(&parcels, self.at(point))].push(point));
             parcels = members
                 .into_iter()
                 .filter(|members| !members.is_empty())
@@ -111,34 +128,46 @@ impl Points<'_> {
     }
 
     /// Fisher's direction between two clusters, drawn towards the line between their centres where points are few.
-    fn direction(&self, a: &Cluster, b: &Cluster) -> Vec<f32> {
+    fn direction(&self, a: &Cluster, b: &Cluster) -> Point {
         let n = self.dimensions;
         let mut pooled: Vec<f32> = self.covariance(a).iter().zip(self.covariance(b)).map(|(a, b)| a + b).collect();
         let ridge = (0..n).map(|axis| pooled[axis * n + axis]).sum::<f32>() / n as f32
             * (0.02 + 20.0 / (a.members.len() + b.members.len()) as f32);
         (0..n).for_each(|axis| pooled[axis * n + axis] += ridge);
-        let between: Vec<f32> = b.centre.iter().zip(&a.centre).map(|(b, a)| b - a).collect();
-        solve_positive_f32(n, &pooled, &between).unwrap_or(between)
+        let mut direction = difference(&b.centre, &a.centre);
+        if let Ok(fishers) = solve_positive_f32(n, &pooled, &direction[..n]) {
+            direction[..n].copy_from_slice(&fishers);
+        }
+        direction
     }
 }
 
-fn squared_distance(a: &[f32], b: &[f32]) -> f32 {
-    a.iter().zip(b).map(|(a, b)| (a - b) * (a - b)).sum()
+fn squared_distance(a: &Point, b: &Point) -> f32 {
+    let apart = difference(a, b);
+    dot(&apart, &apart)
 }
 
-/// The first of the nearest centres.
-fn nearest<'a>(centres: impl Iterator<Item = &'a [f32]>, point: &[f32]) -> usize {
-    let distances = centres.map(|centre| squared_distance(centre, point)).enumerate();
-    distances.min_by(|a, b| a.1.total_cmp(&b.1)).map_or(0, |nearest| nearest.0)
+/// The first of the clusters whose centres are nearest.
+fn nearest(clusters: &[Cluster], point: &Point) -> usize {
+    let distances = clusters.iter().map(|cluster| squared_distance(&cluster.centre, point)).enumerate();
+    distances.fold((0, f32::INFINITY), |best, own| if own.1 < best.1 { own } else { best }).0
+}
+
+/// Integers sort in half the time, and a float's bits order like it once those of a negative one are turned over.
+fn ascending(values: impl Iterator<Item = f32>) -> Vec<f32> {
+    let turned = |bits: i32| bits ^ (bits >> 31 & i32::MAX);
+    let mut keys: Vec<i32> = values.map(|value| turned(value.to_bits().cast_signed())).collect();
+    keys.sort_unstable();
+    keys.into_iter().map(|key| f32::from_bits(turned(key).cast_unsigned())).collect()
 }
 
 /// The `seeds`, each with the points that are in none of them and nearest its centre.
 pub(super) fn around_seeds(values: &[f32], dimensions: usize, seeds: Vec<Vec<u32>>) -> Vec<Vec<u32>> {
-    let (points, mut seeded) = (Points { values, dimensions }, vec![false; values.len() / dimensions]);
+    let (points, mut seeded) = (Points::new(values, dimensions), vec![false; values.len() / dimensions]);
     seeds.iter().flatten().for_each(|&point| seeded[point as usize] = true);
     let mut seeds: Vec<Cluster> = seeds.into_iter().map(|seed| points.cluster(seed)).collect();
     for point in (0..seeded.len() as u32).filter(|&point| !seeded[point as usize]) {
-        let seed = nearest(seeds.iter().map(|seed| &*seed.centre), points.at(point));
+        let seed = nearest(&seeds, points.at(point));
         seeds[seed].members.push(point);
     }
     seeds.into_iter().map(|seed| seed.members).collect()
@@ -153,7 +182,7 @@ pub(super) fn clusters(
     seeds: Option<Vec<Vec<u32>>>,
     significance: f32,
 ) -> Vec<Vec<u32>> {
-    let (points, count) = (Points { values, dimensions }, values.len() / dimensions);
+    let (points, count) = (Points::new(values, dimensions), values.len() / dimensions);
     let mut clusters = match seeds {
         None => points.parcels((count / (2 * NARROWEST)).clamp(2, MOST_PARCELS)),
         Some(seeds) => {
@@ -172,8 +201,7 @@ pub(super) fn clusters(
         let direction = points.direction(&clusters[a], &clusters[b]);
         let both = [&*clusters[a].members, &*clusters[b].members].concat();
         let along = |point: &u32| dot(points.at(*point), &direction);
-        let mut sorted: Vec<f32> = both.iter().map(along).collect();
-        sorted.sort_unstable_by(f32::total_cmp);
+        let sorted = ascending(both.iter().map(along));
         let cut = deepest_dip(&sorted).filter(|dip| dip.0 >= significance).map_or(f32::INFINITY, |dip| dip.1);
         let (low, high): (Vec<u32>, Vec<u32>) = both.iter().partition(|point| along(point) <= cut);
         let changed = low.len().abs_diff(clusters[a].members.len()) * 10 > low.len().min(high.len());

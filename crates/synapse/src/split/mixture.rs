@@ -17,6 +17,9 @@ const FEWEST_POINTS: f32 = 25.0;
 const LEAST_SHARE: f32 = 0.06;
 /// Steps of expectation and maximisation.
 const ITERATIONS: usize = 25;
+/// They take together the values in each of this many cells, which span this many standard deviations.
+const CELLS: usize = 128;
+const CELLS_SPAN: f32 = 10.0;
 
 /// How [`split_mixture`] works. Distances are in standard deviations of the noise.
 #[derive(Debug, Clone, PartialEq)]
@@ -56,15 +59,22 @@ impl Mixture {
     fn fit(values: &[f32]) -> Self {
         let (mean, variance) = mean_and_variance(values);
         let count = values.len() as f32;
+        // The count and the sum of each cell's values, about their mean.
+        let mut cells = [[0.0f32; 2]; CELLS];
+        let per_unit = CELLS as f32 / CELLS_SPAN / variance.sqrt();
+        for offset in values.iter().map(|value| value - mean) {
+            let cell = &mut cells[((offset * per_unit + CELLS as f32 / 2.0) as usize).min(CELLS - 1)];
+            *cell = [cell[0] + 1.0, cell[1] + offset];
+        }
         let mut mixture =
             Self { means: [-1.0, 1.0].map(|side| mean + side * variance.sqrt()), variance: variance / 4.0, share: 0.5 };
         for _ in 0..ITERATIONS {
             let mut weight = 0.0;
             let mut sum = 0.0;
-            for &value in values {
-                let second = mixture.second(value);
-                weight += second;
-                sum += second * (value - mean);
+            for &[held, offsets] in cells.iter().filter(|[held, _]| *held > 0.0) {
+                let second = mixture.second(mean + offsets / held);
+                weight += second * held;
+                sum += second * offsets;
             }
             let weight = f32::clamp(weight, 0.5, count - 0.5);
             let between = sum * sum / weight / (count - weight);
@@ -73,14 +83,6 @@ impl Mixture {
             mixture.share = weight / count;
         }
         mixture
-    }
-
-    /// The logarithm of each part's weighted density, less the constant of every normal one.
-    fn log_densities(&self, value: f32) -> [f32; 2] {
-        let density = |mean: f32, share: f32| {
-            (share / self.variance.sqrt()).ln() - (value - mean).powi(2) / (2.0 * self.variance)
-        };
-        [density(self.means[0], 1.0 - self.share), density(self.means[1], self.share)]
     }
 
     /// The chance that a value is of the second part.
@@ -94,8 +96,13 @@ impl Mixture {
     fn evidence(&self, values: &[f32]) -> f32 {
         let (_, variance) = mean_and_variance(values);
         let single = -(variance.ln() + 1.0) / 2.0;
-        let log_sum = |[a, b]: [f32; 2]| a.max(b) + (-(a - b).abs()).exp().ln_1p();
-        2.0 * values.iter().map(|&value| log_sum(self.log_densities(value)) - single).sum::<f32>()
+        let heights = [1.0 - self.share, self.share].map(|share| (share / self.variance.sqrt()).ln());
+        // Less the constant of every normal density.
+        let log_density = |value: f32| {
+            let [a, b] = [0, 1].map(|part| heights[part] - (value - self.means[part]).powi(2) / (2.0 * self.variance));
+            a.max(b) + (1.0 + (-(a - b).abs()).exp()).ln()
+        };
+        2.0 * values.iter().map(|&value| log_density(value) - single).sum::<f32>()
     }
 }
 

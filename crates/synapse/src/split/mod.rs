@@ -5,6 +5,7 @@ mod mixture;
 
 pub use mixture::{MixtureOptions, split_mixture};
 use rayon::prelude::*;
+use spikecube_base::add_scaled;
 use spikecube_core::{Device, Result, ensure};
 use spikecube_ops::linalg::dense::principal_scores_f32;
 
@@ -15,8 +16,8 @@ const COMPONENTS: usize = 6;
 /// Steps of subspace iteration. The components need only span the directions in which clusters differ.
 const ITERATIONS: usize = 6;
 const MOST_LEVELS: usize = 6;
-/// A smaller group is not divided.
-const FEWEST_POINTS: usize = 40;
+/// [`split_groups`] divides no smaller group.
+pub const FEWEST_POINTS: usize = 40;
 
 /// What divides a group.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
@@ -53,9 +54,8 @@ impl Default for SplitOptions {
 fn project(points: &[f32], dimensions: usize, members: &[u32], components: usize) -> Result<Vec<f32>> {
     let row = |member: &u32| &points[*member as usize * dimensions..][..dimensions];
     let mut mean = vec![0.0; dimensions];
-    members.iter().for_each(|member| {
-        mean.iter_mut().zip(row(member)).for_each(|(sum, value)| *sum += value / members.len() as f32)
-    });
+    let share = (members.len() as f32).recip();
+    members.iter().for_each(|member| add_scaled(&mut mean, row(member), share));
     let mut centred = Vec::with_capacity(members.len() * dimensions);
     members.iter().for_each(|member| centred.extend(row(member).iter().zip(&mean).map(|(value, mean)| value - mean)));
     let scores = principal_scores_f32(dimensions, &centred, components, ITERATIONS)?;

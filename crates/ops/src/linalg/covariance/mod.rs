@@ -80,6 +80,10 @@ impl<F: Real> Covariance<F> {
         Ok(())
     }
 
+    pub(super) fn channels(&self) -> usize {
+        self.mean.len()
+    }
+
     /// The number of samples added.
     pub fn samples(&self) -> u64 {
         self.samples

@@ -177,15 +177,22 @@ fn sum_of_parts<S: Float>(own: S, #[comptime] lanes: usize, #[comptime] parts: u
     sum
 }
 
+#[cube]
+fn read<F: Float, S: Float>(traces: &mut [F], source: &[F], at: usize, #[comptime] in_place: bool) -> S {
+    if comptime![in_place] { S::cast_from(traces[at]) } else { S::cast_from(source[at]) }
+}
+
 /// One cube references `lanes` samples of one group. Part `p` of a sample has the members `p`, `p + parts` and so on.
-/// Units past the last sample read that sample, and write nothing.
+/// Units past the last sample read that sample, and write nothing. In place, `source` is not read.
 #[cube(launch_unchecked)]
 fn subtract_reference<F: Float, S: Float, K: Int>(
     traces: &mut [F],
+    source: &[F],
     members: &[u32],
     bounds: &[u32],
     groups: usize,
     samples: usize,
+    #[comptime] in_place: bool,
     #[comptime] centre: Centre,
     #[comptime] layout: Layout,
     #[define(F, S, K)] _types: [ElemType; 3],
@@ -202,7 +209,7 @@ fn subtract_reference<F: Float, S: Float, K: Int>(
     #[unroll(unroll)]
     for slot in 0..comptime![layout.filled] {
         let channel = members[start + part + slot * parts] as usize;
-        let value = S::cast_from(traces[channel * samples + min(time, samples - 1)]);
+        let value = read::<F, S>(traces, source, channel * samples + min(time, samples - 1), in_place);
         keys[slot] = to_key::<S, K>(value);
         if comptime![centre == Centre::Average] {
             sum += value;
@@ -214,7 +221,7 @@ fn subtract_reference<F: Float, S: Float, K: Int>(
     for slot in comptime![layout.filled]..slots {
         let member = slot * parts + part;
         let channel = members[start + min(member, voters - 1)] as usize;
-        let value = S::cast_from(traces[channel * samples + min(time, samples - 1)]);
+        let value = read::<F, S>(traces, source, channel * samples + min(time, samples - 1), in_place);
         keys[slot] = select(member < voters, to_key::<S, K>(value), K::max_value());
         if comptime![centre == Centre::Average] {
             sum += select(member < voters, value, S::new(0.0f32));
@@ -260,12 +267,21 @@ fn subtract_reference<F: Float, S: Float, K: Int>(
         }
         for member in range_stepped(voters + part, bounds[3 * group + 2] as usize, parts) {
             let at = members[start + member] as usize * samples + time;
-            traces[at] = F::cast_from(S::cast_from(traces[at]) - reference);
+            let value = read::<F, S>(traces, source, at, in_place) - reference;
+            traces[at] = F::cast_from(value);
         }
     }
 }
 
-pub(super) fn subtract<F: Real>(queue: &Queue, batch: &Batch, centre: Centre, traces: &mut Buffer<F, 2>) -> Result<()> {
+/// Writes the batch's channels of `traces`, from a `source` of the same shape or in place.
+pub(super) fn subtract<F: Real>(
+    queue: &Queue,
+    batch: &Batch,
+    centre: Centre,
+    source: Option<&Buffer<F, 2>>,
+    traces: &mut Buffer<F, 2>,
+) -> Result<()> {
+    let unused = Buffer::empty(traces.device(), [0, 0])?;
     let (groups, samples) = (batch.bounds.shape()[0], traces.shape()[1]);
     let units = queue.limits().cube_units.min(UNITS);
     let parts = batch.most_voters.div_ceil(SHARE).next_power_of_two().min(units);
@@ -275,8 +291,8 @@ pub(super) fn subtract<F: Real>(queue: &Queue, batch: &Batch, centre: Centre, tr
     // SAFETY: members are channels of the traces, bounds lie within the members, and samples are clamped or tested.
     unsafe {
         launch!(
-            unchecked queue, subtract_reference, grid, traces, &batch.members, &batch.bounds, groups, samples, centre,
-            layout, keyed::<F>()
+            unchecked queue, subtract_reference, grid, traces, source.unwrap_or(&unused), &batch.members, &batch.bounds,
+            groups, samples, source.is_none(), centre, layout, keyed::<F>()
         )
     }
 }

@@ -91,6 +91,22 @@ impl<F: Real> CommonReference<F> {
             host::subtract(traces.as_host_mut()?, samples, &self.groups, self.centre);
             return Ok(());
         };
-        self.batches.iter().try_for_each(|batch| kernel::subtract(queue, batch, self.centre, traces))
+        self.batches.iter().try_for_each(|batch| kernel::subtract(queue, batch, self.centre, None, traces))
+    }
+
+    /// The result of [`CommonReference::apply`] in a new buffer, on a GPU in no more time. It fails as that does.
+    pub fn referenced(&self, traces: &Buffer<F, 2>) -> Result<Buffer<F, 2>> {
+        traces.check("traces", &self.device, [self.channels, traces.shape()[1]])?;
+        // The kernel does not write a group that has no voter.
+        let written: usize = self.groups.iter().map(|group| group.voters.len() + group.masked.len()).sum();
+        let Some(queue) = interop::queue(traces.device()).filter(|_| written == self.channels) else {
+            let mut copy = traces.try_clone()?;
+            return self.apply(&mut copy).map(|()| copy);
+        };
+        let mut result = Buffer::empty(traces.device(), traces.shape())?;
+        for batch in &self.batches {
+            kernel::subtract(queue, batch, self.centre, Some(traces), &mut result)?;
+        }
+        Ok(result)
     }
 }

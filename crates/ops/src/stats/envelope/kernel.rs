@@ -3,6 +3,8 @@ use spikecube_core::{
     interop::{Queue, cubecl, cubecl::prelude::*, elem, floats, launch},
 };
 
+use crate::order::kernel::is_nan;
+
 /// One unit sums the squares of one cell of one channel. `row` and `cell` count vectors.
 #[cube(launch)]
 fn average_squares<F: Float, S: Float, N: Size>(
@@ -30,7 +32,7 @@ fn average_squares<F: Float, S: Float, N: Size>(
     }
 }
 
-/// One unit finds the largest value of one block that has at most a quarter of the block below it.
+/// One unit ranks one value of one block, equals in their order, and writes it if a quarter of the block is below it.
 #[cube(launch)]
 fn pick_lower_quartiles<F: Float>(
     values: &[F],
@@ -40,23 +42,22 @@ fn pick_lower_quartiles<F: Float>(
     block: usize,
     #[define(F)] _type: ElemType,
 ) {
-    if ABSOLUTE_POS < len {
+    let quartile = ABSOLUTE_POS / block;
+    if quartile < len {
         let blocks = row.div_ceil(block);
-        let first = ABSOLUTE_POS / blocks * row + min(ABSOLUTE_POS % blocks * block, row - block);
-        let mut best = values[first];
-        let mut found = false;
-        for at in first..first + block {
-            let own = values[at];
-            let mut below = 0usize;
-            for other in first..first + block {
-                below += usize::cast_from(values[other] < own);
-            }
-            if below <= block / 4 && (!found || own > best) {
-                best = own;
-                found = true;
-            }
+        let first = quartile / blocks * row + min(quartile % blocks * block, row - block);
+        let at = first + ABSOLUTE_POS % block;
+        let own = values[at];
+        let mut below = 0usize;
+        let mut has_nan = false;
+        for other in first..first + block {
+            let value = values[other];
+            below += usize::cast_from(value < own || value == own && other < at);
+            has_nan = has_nan || is_nan::<F>(value);
         }
-        quartiles[ABSOLUTE_POS] = best;
+        if select(has_nan, at == first, below == block / 4) {
+            quartiles[quartile] = own;
+        }
     }
 }
 
@@ -81,5 +82,15 @@ pub(super) fn lower_quartiles<F: Real>(
 ) -> Result<()> {
     let len = quartiles.len();
     let row = values.shape()[1];
-    launch!(queue, pick_lower_quartiles, queue.elementwise(len), values, quartiles, len, row, block, elem::<F>())
+    launch!(
+        queue,
+        pick_lower_quartiles,
+        queue.elementwise(len * block),
+        values,
+        quartiles,
+        len,
+        row,
+        block,
+        elem::<F>()
+    )
 }

@@ -1,6 +1,7 @@
 //! The checks of `spikecube-ops`.
 
 mod chunks;
+mod components;
 mod dense;
 mod envelope;
 mod find_peaks;
@@ -16,6 +17,7 @@ mod spatial;
 mod stats;
 mod template;
 mod tones;
+mod welch;
 
 use spikecube_runtime_tests::Suite;
 
@@ -35,4 +37,6 @@ pub fn register(suite: &mut Suite) {
     template::register(suite);
     envelope::register(suite);
     tones::register(suite);
+    components::register(suite);
+    welch::register(suite);
 }

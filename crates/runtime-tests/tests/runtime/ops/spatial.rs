@@ -52,7 +52,9 @@ fn references_by_group<F: Real>(device: &Device) -> Outcome {
         let values = if ties { integers(1, channels * samples, -3..=3) } else { noise(1, channels * samples) };
         let mut traces = upload::<F, 2>(device, [channels, samples], &values)?;
         let (values, mut twin) = (download(&traces)?, traces.try_clone()?);
+        let apart = median.referenced(&traces)?;
         median.apply(&mut traces)?;
+        assert_eq!(download(&apart)?, download(&traces)?);
         let tolerance = if ties { 0.0 } else { rounding::<F>(1, 8.0) };
         assert_close(&download(&traces)?, &plain_reference(&values, &groups, &masked, plain_median), tolerance);
         average.apply(&mut twin)?;
@@ -81,8 +83,13 @@ fn median_of_large_groups(device: &Device) -> Outcome {
     for channels in [384, 4096] {
         let values: Vec<_> = integers(2, channels * 37, 0..=900).iter().map(|value| value - 4_000_000.0).collect();
         let (mut traces, groups) = (upload::<f32, 2>(device, [channels, 37], &values)?, vec![0; channels]);
-        CommonReference::median(device, &groups, &[5])?.apply(&mut traces)?;
-        assert_close(&download(&traces)?, &plain_reference(&values, &groups, &[5], plain_median), 0.0);
+        let reference = CommonReference::median(device, &groups, &[5])?;
+        let expected = plain_reference(&values, &groups, &[5], plain_median);
+        if channels == 384 {
+            assert_close(&download(&reference.referenced(&traces)?)?, &expected, 0.0);
+        }
+        reference.apply(&mut traces)?;
+        assert_close(&download(&traces)?, &expected, 0.0);
     }
     Ok(())
 }

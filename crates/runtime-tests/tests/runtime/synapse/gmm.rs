@@ -2,11 +2,14 @@
 
 use std::f64::consts::TAU;
 
-use spikecube_core::Device;
+use spikecube_core::{Buffer, Device};
 use spikecube_ops::linalg::dense::symmetric_eigen;
 use spikecube_runtime_tests::{Outcome, Suite, assert_close, for_devices, for_host, numbers};
 use spikecube_synapse::{
-    gmm::{Covariance, MAX_DIMENSIONS, Mixture, Options, Points, fit, fit_sets, score_sets},
+    gmm::{
+        Covariance, MAX_DIMENSIONS, Mixture, Options, Points, ResidentSets, fit, fit_resident, fit_sets,
+        score_resident, score_sets,
+    },
     kmeans,
 };
 
@@ -20,7 +23,7 @@ const KINDS: [(Covariance, &str); 3] =
 
 pub fn register(suite: &mut Suite) {
     for_devices!(suite, matches_a_plain_loop, matches_scikit_learn, ends_each_set_by_itself, survives_flat_components);
-    for_devices!(suite, takes_more_components_than_fit_in_shared_memory);
+    for_devices!(suite, takes_more_components_than_fit_in_shared_memory, takes_resident_sets);
     for_host!(suite, refuses_bad_input);
 }
 
@@ -124,10 +127,11 @@ fn matches_a_plain_loop(device: &Device) -> Outcome {
     KINDS.into_iter().try_for_each(|(kind, _)| check_iterations(device, &values, 3, &fixed(3, kind, 2)))
 }
 
+/// In 8 dimensions, the points are loaded as vectors.
 fn takes_more_components_than_fit_in_shared_memory(device: &Device) -> Outcome {
-    let mut options = fixed(75, Covariance::Full, 1);
+    let mut options = fixed(90, Covariance::Full, 1);
     options.regularisation = 0.5;
-    check_iterations(device, &blobs(2, 200, 7, 3, 1.0), 7, &options)
+    check_iterations(device, &blobs(2, 200, 8, 3, 1.0), 8, &options)
 }
 
 fn matches_scikit_learn(device: &Device) -> Outcome {
@@ -165,6 +169,25 @@ fn ends_each_set_by_itself(device: &Device) -> Outcome {
     sets[1] = Points::new(&[], 3)?;
     for ((scores, mixture), &set) in score_sets(device, &found, &sets)?.iter().zip(&found).zip(&sets) {
         assert_eq!((scores, scores.labels.len()), (&mixture.score(device, set)?, set.len()));
+    }
+    Ok(())
+}
+
+/// The second set starts within a group of densities, and alone it does not.
+fn takes_resident_sets(device: &Device) -> Outcome {
+    let values = blobs(1, 1150, 3, 3, 2.0);
+    let points = Buffer::from_slice(device, [1150, 3], &values)?;
+    let sets = ResidentSets::new(&points, &[45, 1105])?;
+    let mut options = fixed(3, Covariance::Full, 2);
+    options.kmeans_iterations = 1;
+    let found = fit_resident(&sets, &options)?;
+    let scores = score_resident(&found, &sets)?;
+    for (found, rows) in found.iter().zip(sets.rows()) {
+        let set = Points::new(&values[3 * rows.start..3 * rows.end], 3)?;
+        assert_eq!(*found, fit(device, set, &options)?);
+        let alone = found.score(device, set)?;
+        assert_eq!(scores.labels.to_vec()?[rows.clone()], alone.labels);
+        assert_eq!(scores.log_densities.to_vec()?[rows.clone()], alone.log_densities);
     }
     Ok(())
 }

@@ -1,15 +1,18 @@
 //! k-means against a plain loop and scikit-learn. Most checks have three dimensions, since each number compiles kernels.
 
 use serde_json::Value;
-use spikecube_core::Device;
+use spikecube_core::{Buffer, Device};
 use spikecube_runtime_tests::{Outcome, Suite, assert_close, for_devices, for_host, integers, noise, numbers};
-use spikecube_synapse::kmeans::{MAX_DIMENSIONS, Options, Points, cluster, cluster_sets};
+use spikecube_synapse::kmeans::{
+    MAX_DIMENSIONS, Options, Points, ResidentSets, cluster, cluster_resident, cluster_sets, predict_resident,
+};
 
 use super::knn::{all_pairs, rounded};
 
 pub fn register(suite: &mut Suite) {
     for_devices!(suite, matches_a_plain_loop, matches_scikit_learn, seeds_as_the_host_does, ends_each_set_by_itself);
     for_devices!(suite, leaves_spare_clusters_empty, takes_more_centres_than_fit_in_shared_memory);
+    for_devices!(suite, takes_resident_sets, checks_resident_sets);
     for_host!(suite, seeds_every_blob, refuses_bad_input);
 }
 
@@ -100,6 +103,9 @@ fn seeds_as_the_host_does(device: &Device) -> Outcome {
     assert!(first.centres().chunks(3).all(|seed| values.chunks(3).any(|point| point == seed)));
     options.seed = 1;
     assert_ne!(first.centres(), cluster(device, points, &options)?.centres());
+    // These are loaded as vectors.
+    let wide = Points::new(&values[..8 * 1100], 8)?;
+    assert_eq!(cluster(device, wide, &options)?, cluster(&Device::host(), wide, &options)?);
     Ok(())
 }
 
@@ -127,6 +133,46 @@ fn ends_each_set_by_itself(device: &Device) -> Outcome {
         assert_eq!(found.centres(), cluster(device, set, &fixed(4, found.iterations()))?.centres());
     }
     assert_eq!(cluster_sets(device, &[], &Options::new(4))?, []);
+    Ok(())
+}
+
+fn takes_resident_sets(device: &Device) -> Outcome {
+    let values = blobs(1, 1150, 3, 4, 2.0);
+    let points = Buffer::from_slice(device, [1150, 3], &values)?;
+    let sets = ResidentSets::new(&points, &[45, 1105])?;
+    let found = cluster_resident(&sets, &fixed(4, 2))?;
+    let labels = found.labels.to_vec()?;
+    for (found, rows) in found.sets.iter().zip(sets.rows()) {
+        let alone = cluster(device, Points::new(&values[3 * rows.start..3 * rows.end], 3)?, &fixed(4, 2))?;
+        assert_eq!((&found.centres[..], found.inertia), (alone.centres(), alone.inertia()));
+        assert_eq!(&labels[rows.clone()], alone.labels());
+    }
+    let centres: Vec<f32> = found.sets.iter().flat_map(|set| set.centres.clone()).collect();
+    let again = predict_resident(&sets, &centres)?;
+    assert_eq!((again.labels.to_vec()?, again.sets[1].inertia), (labels, found.sets[1].inertia));
+    assert_eq!(predict_resident(&ResidentSets::new(&points, &[0, 1150])?, &centres)?.sets[0].inertia, 0.0);
+    assert!(predict_resident(&sets, &centres[1..]).unwrap_err().to_string().contains("23 values are not"));
+    assert!(predict_resident(&sets, &[f32::NAN; 6]).unwrap_err().to_string().contains("a centre has"));
+    Ok(())
+}
+
+fn checks_resident_sets(device: &Device) -> Outcome {
+    for (usual, odd, lens, cause) in [
+        (1.0, f32::NAN, [40, 1060], "set 1: row 1050 has NaN in column 2"),
+        (1.0, f32::NEG_INFINITY, [40, 1060], "set 1: row 1050 has -inf"),
+        (1.0, -1e20, [40, 1060], "set 1 has a coordinate of 1.0e20"),
+        (1e-30, 1.0, [40, 1060], "set 1: row 1050 has 1.0e0"),
+        (0.0, 1e-20, [40, 1060], "no coordinate of set 1"),
+        (1.0, 1.0, [0, 1100], "set 0 has 0 points"),
+        (1.0, 1.0, [40, 1061], "1101 points in all"),
+    ] {
+        let mut values = [usual; 3 * 1100];
+        values[3 * 1090 + 2] = odd;
+        let points = Buffer::from_slice(device, [1100, 3], &values)?;
+        let found = ResidentSets::new(&points, &lens).and_then(|sets| cluster_resident(&sets, &fixed(1, 0)));
+        let message = found.unwrap_err().to_string();
+        assert!(message.contains(cause), "{message}");
+    }
     Ok(())
 }
 

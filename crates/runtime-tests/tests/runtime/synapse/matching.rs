@@ -22,6 +22,9 @@ pub fn register(suite: &mut Suite) {
         agrees_with_a_plain_loop,
         refits_a_crowd_as_a_plain_loop_does,
         takes_back_a_spike_that_others_explain,
+        finds_the_same_spikes_at_every_second_sample,
+        matches_many_long_templates,
+        finds_nothing_across_a_sample_that_is_not_finite,
         breaks_ties_by_template,
         charges_each_template_its_cost,
         refuses_bad_templates
@@ -65,6 +68,12 @@ fn options() -> MatchOptions {
     options
 }
 
+fn searching_every(step: usize) -> MatchOptions {
+    let mut options = options();
+    options.search_step = step;
+    options
+}
+
 /// The matches of a subset, and the residual.
 fn run<F: Real>(
     device: &Device,
@@ -79,7 +88,7 @@ fn run<F: Real>(
 }
 
 fn resolves_collisions_and_shifts<F: Real>(device: &Device) -> Outcome {
-    // At the first and last position, between samples, across a tile's edge, and three at once.
+    // At the first and last position, between samples, across a search's edge, and three at once.
     let spikes = [
         (0, 11.0, 1.0),
         (0, 200.3, 1.2),
@@ -146,9 +155,9 @@ fn check_against_a_plain_loop(
 fn agrees_with_a_plain_loop(device: &Device) -> Outcome {
     let lengths = prop_oneof![0..3usize, 30..36usize, 500..1300usize];
     let subsets = prop_oneof![Just(vec![]), Just(vec![1]), Just(vec![2, 0, 1])];
-    property(10, (lengths, subsets, any::<u64>()), |(samples, subset, seed)| {
+    property(12, (lengths, subsets, 1..=2usize, any::<u64>()), |(samples, subset, step, seed)| {
         let traces = noisy_spikes(seed, samples, samples / 40);
-        check_against_a_plain_loop(device, &traces, &templates()?, &subset, &options()).map(drop)
+        check_against_a_plain_loop(device, &traces, &templates()?, &subset, &searching_every(step)).map(drop)
     })
 }
 
@@ -168,9 +177,52 @@ fn charges_each_template_its_cost(device: &Device) -> Outcome {
 
 /// The traces are longer than the stretch of one of the host's threads.
 fn refits_a_crowd_as_a_plain_loop_does(device: &Device) -> Outcome {
-    let fitted =
-        check_against_a_plain_loop(device, &noisy_spikes(1, 2400, 300), &templates()?, &[0, 1, 2], &options())?;
-    assert!(fitted.iter().any(|spike| spike.fits > 1), "no spike was fitted again");
+    for options in [1, 2].map(searching_every) {
+        let fitted =
+            check_against_a_plain_loop(device, &noisy_spikes(1, 2400, 300), &templates()?, &[0, 1, 2], &options)?;
+        assert!(fitted.iter().any(|spike| spike.fits > 1), "no spike was fitted again");
+    }
+    Ok(())
+}
+
+/// Wherever a smooth spike lies between the samples that are searched.
+fn finds_the_same_spikes_at_every_second_sample(device: &Device) -> Outcome {
+    let spikes: Vec<_> = (0..30).map(|at| (at % 3, 20.0 + 50.07 * at as f64 + (at % 2) as f64, 1.0)).collect();
+    let mut traces = vec![0.0; CHANNELS * 1600];
+    plant(&mut traces, &spikes);
+    let (every, _) = run::<f32>(device, &traces, &templates()?, &[0, 1, 2], &searching_every(1))?;
+    let (second, _) = run::<f32>(device, &traces, &templates()?, &[0, 1, 2], &searching_every(2))?;
+    assert_eq!([every.len(), second.len()], [spikes.len(); 2]);
+    let described = |spike: &Match| [f64::from(spike.sample) + f64::from(spike.shift), spike.amplitude.into()];
+    let [every, second] = [every, second].map(|found| found.iter().flat_map(described).collect::<Vec<_>>());
+    assert_close(&second, &every, 0.02);
+    Ok(())
+}
+
+/// More templates than one cube takes offers from, and a window that reaches over several searches.
+fn matches_many_long_templates(device: &Device) -> Outcome {
+    const LONG: usize = 150;
+    const MANY: usize = 600;
+    let row = |unit: usize| (0..LONG).map(move |at| shape(unit % 3, 1, (at as f64 - 40.0) / 3.0) as f32);
+    let template =
+        |unit: usize| Template::new(vec![unit as u32 + 1, unit as u32], row(unit).chain(row(unit)).collect());
+    let templates = (0..MANY).map(template).collect::<Result<Vec<_>, _>>()?;
+    let set = TemplateSet::new(device, MANY + 1, Window::new(40, LONG - 40)?, &templates)?;
+    let planted = [(0, 50), (510, 140), (512, 120), (513, 165), (599, 249)];
+    let mut traces = vec![0.0; (MANY + 1) * 360];
+    for (unit, channel, sample) in planted.into_iter().flat_map(|(unit, at)| [0, 1].map(|next| (unit, unit + next, at)))
+    {
+        traces[channel * 360 + sample - 40..]
+            .iter_mut()
+            .zip(row(unit))
+            .for_each(|(sum, value)| *sum += f64::from(value));
+    }
+    for options in [1, 2].map(searching_every) {
+        let found =
+            match_templates(&mut upload::<f32, 2>(device, [MANY + 1, 360], &traces)?, &set, &options)?.to_vec()?;
+        let places: Vec<_> = found.iter().map(|spike| (spike.template as usize, spike.sample as usize)).collect();
+        assert_eq!(places, planted);
+    }
     Ok(())
 }
 
@@ -191,6 +243,19 @@ fn takes_back_a_spike_that_others_explain(device: &Device) -> Outcome {
     let fitted = check_against_a_plain_loop(device, &traces, &templates, &[0, 1, 2], &options)?;
     assert_eq!(fitted.iter().map(|spike| spike.template).collect::<Vec<_>>(), [0, 1, 2]);
     assert_close(&fitted.iter().map(|spike| spike.amplitude).collect::<Vec<_>>(), &[0.0, 1.0, 1.0], 1e-3);
+    Ok(())
+}
+
+fn finds_nothing_across_a_sample_that_is_not_finite(device: &Device) -> Outcome {
+    for (step, sample, value) in [(1, 200, f64::INFINITY), (2, 200, f64::NEG_INFINITY), (2, 201, f64::NAN)] {
+        let mut traces = vec![0.0; CHANNELS * 400];
+        plant(&mut traces, &[(1, 50.0, 1.0), (1, 202.0, 1.0)]);
+        traces[3 * 400 + sample] = value;
+        let (found, residual) = run::<f32>(device, &traces, &templates()?[..2], &[0, 1], &searching_every(step))?;
+        assert!(found.iter().any(|spike| (spike.template, spike.sample) == (1, 50)));
+        assert!(found.iter().all(|spike| spike.gain.is_finite() && spike.sample.abs_diff(200) >= BEFORE as u32));
+        assert_eq!(residual.iter().filter(|value| !value.is_finite()).count(), 1);
+    }
     Ok(())
 }
 

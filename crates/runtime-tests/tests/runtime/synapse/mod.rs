@@ -2,6 +2,7 @@
 
 mod detection;
 mod gmm;
+mod graph;
 mod hdbscan;
 mod kmeans;
 mod knn;
@@ -18,6 +19,7 @@ use spikecube_runtime_tests::Suite;
 pub fn register(suite: &mut Suite) {
     detection::register(suite);
     gmm::register(suite);
+    graph::register(suite);
     hdbscan::register(suite);
     kmeans::register(suite);
     knn::register(suite);

@@ -9,6 +9,7 @@ use spikecube_synapse::matching::{MatchOptions, Template};
 const BLOCK: usize = 16;
 const RANK: usize = 3;
 const MOST_FITS: usize = 3;
+const MIDWAY: [f64; 4] = [0.6215, -0.1671, 0.0602, -0.0146];
 
 /// `[channel][sample]`.
 pub type Rows = Vec<Vec<f64>>;
@@ -90,9 +91,27 @@ impl Widened {
         rows.map(|(&channel, row)| products(row, &traces[channel][position - 1..])).sum()
     }
 
-    /// The score at the top of the parabola through those of a position and its neighbours, if it is their peak.
-    fn peak_score(&self, traces: &Rows, position: usize) -> f64 {
-        let [early, level, late] = [-1.0, 0.0, 1.0].map(|shift| self.delayed(shift).score(traces, position));
+    /// The score of every `step`-th sample alone, times `step`, where zeros lie around the traces.
+    fn thinned_score(&self, traces: &Rows, position: isize, step: usize) -> f64 {
+        let of_row = |(&channel, row): (&usize, &Vec<f64>)| {
+            let value = |sample: isize| usize::try_from(sample).ok().and_then(|at| traces[channel].get(at));
+            (position..).zip(&row[1..]).step_by(step).map(|(at, tap)| tap * value(at).unwrap_or(&0.0)).sum::<f64>()
+        };
+        step as f64 * self.channels.iter().zip(&self.rows).map(of_row).sum::<f64>()
+    }
+
+    /// The score as a search at every `step`-th sample sees it.
+    fn searched_score(&self, traces: &Rows, position: usize, step: usize) -> f64 {
+        let at = |offset: isize| self.thinned_score(traces, position as isize + offset, step);
+        if position.is_multiple_of(step) {
+            return at(0);
+        }
+        MIDWAY.iter().zip((1isize..).step_by(2)).map(|(weight, away)| weight * (at(-away) + at(away))).sum()
+    }
+
+    /// That at the top of the parabola through those of a position and its neighbours, if it is their peak.
+    fn peak_score(&self, traces: &Rows, position: usize, step: usize) -> f64 {
+        let [early, level, late] = [0, 1, 2].map(|next| self.searched_score(traces, position - 1 + next, step));
         let slope = (late - early) / 2.0;
         let curvature = late - 2.0 * level + early;
         if level < early || level < late || curvature >= 0.0 {
@@ -134,6 +153,7 @@ type Spikes = BTreeMap<(usize, usize), Spike>;
 /// The offers above the least gain, by template and then by time.
 fn offers(traces: &Rows, searched: &[Widened], spikes: &Spikes, options: &MatchOptions) -> Vec<Offer> {
     let weight = penalty_weight(options);
+    let step = options.search_step;
     let mut offers = Vec::new();
     for (template, waveform) in searched.iter().enumerate() {
         let energy = waveform.energy();
@@ -145,18 +165,19 @@ fn offers(traces: &Rows, searched: &[Widened], spikes: &Spikes, options: &MatchO
                     let mut position = block[0];
                     let mut highest = f64::NEG_INFINITY;
                     for &other in block {
-                        let score = waveform.score(traces, other);
+                        let score = waveform.searched_score(traces, other, step);
                         if score > highest {
                             position = other;
                             highest = score;
                         }
                     }
-                    let (_, gain) = best_amplitude(waveform.peak_score(traces, position), energy, options);
+                    let (_, gain) = best_amplitude(waveform.peak_score(traces, position, step), energy, options);
                     best = Offer { template, position, gain: gain - waveform.cost };
                 }
                 Some(spike) if spike.amplitude != 0.0 && spike.fits < MOST_FITS => {
                     // What one free step of the amplitude would gain.
-                    let slope = waveform.score(traces, spike.position) - weight * (spike.amplitude - 1.0);
+                    let slope =
+                        waveform.searched_score(traces, spike.position, step) - weight * (spike.amplitude - 1.0);
                     best = Offer { template, position: spike.position, gain: slope * slope / (energy + weight) };
                 }
                 Some(_) => {}

@@ -5,7 +5,10 @@ mod kernel;
 
 use spikecube_core::{Buffer, Device, Real, Result, ensure, interop};
 use spikecube_model::Probe;
-use spikecube_ops::{filter::Fir, spatial::ChannelMatrix};
+use spikecube_ops::{
+    filter::Fir,
+    spatial::{ChannelMatrix, Row},
+};
 
 use crate::Neighbourhoods;
 
@@ -19,7 +22,12 @@ const MOST_CHANNELS: usize = 48;
 /// [`detect_spikes`](super::detect_spikes) takes in place of the traces.
 pub struct MatchedFilter<F: Real> {
     waveform: Fir<F>,
-    footprints: Vec<ChannelMatrix<F>>,
+    footprints: Footprints<F>,
+}
+
+enum Footprints<F: Real> {
+    OnHost(Vec<ChannelMatrix<F>>),
+    OnDevice(Box<kernel::Footprints<F>>),
 }
 
 impl<F: Real> MatchedFilter<F> {
@@ -42,13 +50,16 @@ impl<F: Real> MatchedFilter<F> {
                 let norm = others().map(|other| weight(other).powi(2)).sum::<f64>().sqrt();
                 others().map(|other| (other, weight(other) / norm)).collect()
             };
-            ChannelMatrix::new(device, probe.channels(), (0..probe.channels()).map(row).collect())
+            Ok((0..probe.channels()).map(row).collect())
+        };
+        let rows: Vec<Vec<Row>> = sizes_um.iter().map(footprint).collect::<Result<_>>()?;
+        let matrix = |rows| ChannelMatrix::new(device, probe.channels(), rows);
+        let footprints = match interop::queue(device) {
+            None => Footprints::OnHost(rows.into_iter().map(matrix).collect::<Result<_>>()?),
+            Some(queue) => Footprints::OnDevice(Box::new(kernel::Footprints::new(device, queue, &rows)?)),
         };
         let taps: Vec<f64> = waveform.iter().map(|value| value / norm).collect();
-        Ok(Self {
-            waveform: Fir::correlation(device, &taps, centre)?,
-            footprints: sizes_um.iter().map(footprint).collect::<Result<_>>()?,
-        })
+        Ok(Self { waveform: Fir::correlation(device, &taps, centre)?, footprints })
     }
 
     /// The samples that a chunk needs on each side.
@@ -61,13 +72,13 @@ impl<F: Real> MatchedFilter<F> {
     /// Fails on traces of another device or probe.
     pub fn apply(&self, traces: &Buffer<F, 2>) -> Result<Buffer<F, 2>> {
         let in_time = self.waveform.apply(traces)?;
-        let mut best = self.footprints[0].apply(&in_time)?;
-        for footprint in &self.footprints[1..] {
-            let other = footprint.apply(&in_time)?;
-            match interop::queue(traces.device()) {
-                None => host::keep_stronger(best.as_host_mut()?, other.as_host()?),
-                Some(queue) => kernel::keep_stronger(queue, &mut best, &other)?,
-            }
+        let footprints = match &self.footprints {
+            Footprints::OnDevice(footprints) => return footprints.strongest(&in_time),
+            Footprints::OnHost(footprints) => footprints,
+        };
+        let mut best = footprints[0].apply(&in_time)?;
+        for footprint in &footprints[1..] {
+            host::keep_stronger(best.as_host_mut()?, footprint.apply(&in_time)?.as_host()?);
         }
         Ok(best)
     }

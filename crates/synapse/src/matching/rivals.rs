@@ -1,0 +1,133 @@
+//! Which members of a set share a channel, and how much a spike of one can change the score of another.
+
+use std::sync::OnceLock;
+
+use spikecube_core::{
+    Buffer, Result, ensure,
+    interop::{self, cubecl, cubecl::prelude::*, launch, lend},
+};
+
+use super::{
+    arguments::{Layout, LayoutLaunch},
+    set::{Bank, ENERGIES, FACTOR_ENERGY, SPATIAL},
+};
+
+/// The words of one member in [`Rivals::layout`]. The lists of rivals follow the last member.
+pub(super) const MEMBER: usize = 6;
+/// The place among them of its template in the bank.
+pub(super) const TEMPLATE: usize = 0;
+/// Of the start and end of its rows in the bank.
+pub(super) const FIRST_ROW: usize = 1;
+pub(super) const END_ROW: usize = 2;
+/// Of the start and end, in the layout itself, of its rivals: the members that share a channel with it, ascending.
+pub(super) const FIRST_RIVAL: usize = 3;
+pub(super) const END_RIVAL: usize = 4;
+/// And of itself among them.
+pub(super) const ITSELF: usize = 5;
+
+#[derive(Debug)]
+pub(super) struct Rivals {
+    pub layout: Buffer<u32, 1>,
+    /// On a device, beside each rival in the layout: the most that a spike of the member changes that rival's score by,
+    /// in standard deviations of the score.
+    pub bounds: Buffer<f32, 1>,
+    /// On the host, for each step of the search and each member that has had a spike: its overlap with each rival.
+    pub overlaps: [Vec<OnceLock<Vec<f32>>>; 2],
+    pub most_rows: usize,
+}
+
+/// One cube bounds the overlaps of one member, by the Cauchy-Schwarz inequality on each channel that a rival shares.
+#[cube(launch)]
+fn bound_overlaps(
+    layout: &Layout,
+    rows: &[u32],
+    spatial: &[f32],
+    energies: &[f32],
+    bounds: &mut [f32],
+    members: usize,
+) {
+    if CUBE_POS < members {
+        let end = layout.end_row(CUBE_POS);
+        let first_rival = layout.first_rival(CUBE_POS) + UNIT_POS as usize;
+        for at in range_stepped(first_rival, layout.end_rival(CUBE_POS), CUBE_DIM as usize) {
+            let rival = layout.rival(at);
+            let other_end = layout.end_row(rival);
+            let mut own = layout.first_row(CUBE_POS);
+            let mut other = layout.first_row(rival);
+            let mut sum = 0.0f32;
+            while own < end && other < other_end {
+                let own_channel = rows[own];
+                let other_channel = rows[other];
+                if own_channel == other_channel {
+                    sum += spatial[(own + 1) * SPATIAL - 1] * spatial[(other + 1) * SPATIAL - 1];
+                }
+                own += usize::cast_from(own_channel <= other_channel);
+                other += usize::cast_from(other_channel <= own_channel);
+            }
+            bounds[at] = sum / max(energies[layout.template(rival) * ENERGIES + FACTOR_ENERGY], 1e-30).sqrt();
+        }
+    }
+}
+
+fn layout(bank: &Bank, members: &[u32], most: usize) -> Result<Vec<u32>> {
+    // For each channel, a bit for each member.
+    let words = members.len().div_ceil(64);
+    let mut on_channel = vec![0u64; bank.channels * words];
+    for (member, &template) in members.iter().enumerate() {
+        for &channel in bank.channels_of(template) {
+            on_channel[channel as usize * words + member / 64] |= 1 << (member % 64);
+        }
+    }
+    let mut layout = vec![0; members.len() * MEMBER];
+    let mut sharing = vec![0u64; words];
+    for (member, &template) in members.iter().enumerate() {
+        for &channel in bank.channels_of(template) {
+            sharing.iter_mut().zip(&on_channel[channel as usize * words..]).for_each(|(all, own)| *all |= own);
+        }
+        let first = layout.len();
+        for (bits, lowest) in sharing.iter_mut().zip((0u32..).step_by(64)) {
+            while *bits != 0 {
+                layout.push(lowest + bits.trailing_zeros());
+                *bits &= *bits - 1;
+            }
+        }
+        let rivals = layout.len() - first;
+        ensure!(rivals <= most, "a template shares channels with {rivals} others: match at most {most} in one place");
+        let itself = first + layout[first..].partition_point(|&rival| (rival as usize) < member);
+        let [first_row, end_row] = [0, 1].map(|next| bank.starts[template as usize + next]);
+        let own = [template, first_row, end_row, first as u32, layout.len() as u32, itself as u32];
+        layout[member * MEMBER..][..MEMBER].copy_from_slice(&own);
+    }
+    Ok(layout)
+}
+
+impl Rivals {
+    /// Fails if a member has more than `most` rivals.
+    pub fn new(bank: &Bank, members: &[u32], most: usize) -> Result<Self> {
+        let device = bank.rows.device();
+        let words = layout(bank, members, most)?;
+        let layout = Buffer::from_slice(device, [words.len()], &words)?;
+        let mut bounds = Buffer::empty(device, [if device.is_host() { 0 } else { words.len() }])?;
+        if let Some(queue) = interop::queue(device) {
+            let grid = queue.tiles(members.len(), 128);
+            let layout = LayoutLaunch { words: lend(queue, &layout)? };
+            launch!(
+                queue,
+                bound_overlaps,
+                grid,
+                layout,
+                &bank.rows,
+                &bank.spatial,
+                &bank.energies,
+                &mut bounds,
+                members.len()
+            )?;
+        }
+        Ok(Self {
+            layout,
+            bounds,
+            overlaps: [(); 2].map(|()| vec![OnceLock::new(); if device.is_host() { members.len() } else { 0 }]),
+            most_rows: members.iter().map(|&template| bank.channels_of(template).len()).max().unwrap_or(0),
+        })
+    }
+}
