@@ -5,23 +5,25 @@ The peers need the packages that the yardstick's BASELINES.md lists.
 """
 
 import argparse
-import csv
 import json
 import os
 import re
-import statistics
+import resource
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-SECONDS = {"static": 600, "drift": 360}
+import numpy as np
+
 MEMORIES = ("host_bytes", "device_bytes")
-WELL_DETECTED = 0.8
+PAIRED = 0.5
 ROWS = (
     "peak_candidates",
     "template_sparse",
@@ -54,6 +56,40 @@ def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -
         print(f"| {' | '.join(map(str, row))} |", flush=True)
 
 
+class Recording(NamedTuple):
+    """One of the yardstick's: tissue, or with no `channels` a sparse one of SpikeInterface's generator."""
+
+    preset: str
+    channels: int | None = 384
+    seconds: int = 300
+    seed: int = 1
+    layout: str = "np1"
+
+    def __str__(self) -> str:
+        kind = f"tissue {self.preset}, {self.channels} channels, {self.layout}" if self.channels else self.preset
+        return f"{kind}, {self.seconds} s, seed {self.seed}"
+
+    def maker(self, folder: Path) -> tuple[str, list[object]]:
+        """The script that makes it, and its arguments."""
+        common = [self.preset, folder, "--seed", self.seed, "--seconds", self.seconds]
+        if self.channels is None:
+            return "make_recording.py", common
+        return "make_tissue.py", [*common, "--channels", self.channels, "--layout", self.layout]
+
+
+HEADLINE = Recording("drift")
+SPARSE = (Recording("static", None, 600), Recording("drift", None, 360))
+DRIFTS = ("still", "drift", "heavy")
+
+
+class Timed(NamedTuple):
+    """A whole process."""
+
+    seconds: float
+    cpu_seconds: float
+    phy: Path
+
+
 @dataclass
 class Bench:
     spikecube: Path
@@ -67,27 +103,26 @@ class Bench:
     def script(self, name: str, *arguments: object) -> list[dict[str, Any]]:
         return json_lines(output(sys.executable, self.yardstick / name, *arguments))
 
-    def recording(self, preset: str, seed: int) -> Path:
-        folder = self.work / f"{preset}-{seed}"
+    def folder(self, recording: Recording) -> Path:
+        folder = self.work / "-".join(map(str, recording))
         if not (folder / "info.json").exists():
-            make = (self.yardstick / "make_recording.py", preset, folder, "--seed", seed, "--seconds", SECONDS[preset])
-            output(sys.executable, *make, OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+            script, arguments = recording.maker(folder)
+            output(sys.executable, self.yardstick / script, *arguments, OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
         return folder
 
-    def sort(self, recording: Path, *flags: object, copies: int = 1, **env: str) -> tuple[float, Path]:
-        """The time of the whole process, and its result. Copies are joined into one long recording."""
-        out = Path(tempfile.mkdtemp(dir=self.work))
-        files = [out / f"{copy}.bin" for copy in range(copies)]
-        for file in files:
-            os.link(recording / "recording.bin", file)
-        info, probe = json.loads((recording / "info.json").read_text()), recording / "probe.json"
-        described = ("--probe", probe, "--sample-rate", info["sample_rate"], "--channels", info["channels"])
+    def sort(self, recording: Recording, *flags: object, **env: str) -> Timed:
+        folder = self.folder(recording)
+        phy = Path(tempfile.mkdtemp(dir=self.work))
+        info = json.loads((folder / "info.json").read_text())
+        described = ["--probe", folder / "probe.json", "--sample-rate", info["sample_rate"]]
+        described += ["--channels", info["channels"], "--uv-per-bit", info["uv_per_bit"]]
+        used = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
         start = time.perf_counter()
-        output(self.spikecube, "sort", *files, *described, "--out", out / "phy", *flags, **env)
-        return time.perf_counter() - start, out / "phy"
+        output(self.spikecube, "sort", folder / "recording.bin", *described, "--out", phy, *flags, **env)
+        return Timed(time.perf_counter() - start, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - used, phy)
 
-    def score(self, recording: Path, phy: Path) -> dict[str, Any]:
-        return self.script("score.py", recording, phy)[0]
+    def score(self, recording: Recording, phy: Path) -> dict[str, Any]:
+        return self.script("score.py", self.folder(recording), phy, "--align")[0]
 
     def measured(self, device: str, pattern: str) -> list[str]:
         # With the drivers' own caches off, a first call compiles everything.
@@ -100,33 +135,36 @@ class Bench:
 
 
 def speed(bench: Bench) -> None:
-    static, drift = bench.recording("static", 1), bench.recording("drift", 1)
     caches = {"XDG_CACHE_HOME": tempfile.mkdtemp(), "CUDA_CACHE_PATH": tempfile.mkdtemp()}
-    results: dict[str, dict[str, Any]] = {}
+    results: dict[str, Path] = {}
 
-    def row(name: str, recording: Path, *flags: object, runs: int = 1, copies: int = 1) -> list[object]:
-        timed = [bench.sort(recording, *flags, copies=copies, **caches) for _ in range(runs)]
-        summary = results[name] = json.loads((timed[-1][1] / "spikecube.json").read_text())
-        whole = copies == 1 and "--end" not in flags
-        host, device = (f"{(peak or 0) / 2**30:.2f}" for peak in map(summary["peak_memory"].get, MEMORIES))
-        well = bench.score(recording, timed[-1][1])["well_detected"] if whole else ""
-        return [name, f"{statistics.median(seconds for seconds, _ in timed):.2f}", well, host, device]
+    def record(name: str) -> Any:
+        return json.loads((results[name] / "spikecube.json").read_text())
+
+    def row(name: str, recording: Recording, device: str, *flags: object, runs: int = 1) -> list[object]:
+        timed = [bench.sort(recording, "--device", device, *flags, **caches) for _ in range(runs)]
+        middle = sorted(timed)[runs // 2]
+        results[name] = middle.phy
+        memories = (f"{(peak or 0) / 2**30:.2f}" for peak in map(record(name)["peak_memory"].get, MEMORIES))
+        return [name, f"{middle.seconds:.2f}", f"{middle.cpu_seconds:.0f}", *memories]
 
     def rows() -> Iterable[list[object]]:
-        cuda = ("--device", "cuda")
-        yield row("static 600 s, cuda, empty kernel caches", static, *cuda)
-        yield row("static 600 s, cuda", static, *cuda, runs=3)
-        yield row("drift 360 s, cuda", drift, *cuda, runs=3)
-        yield row("static 600 s, cuda, 4 GiB", static, *cuda, "--memory-budget", "4GiB")
-        yield row("first 120 s, cuda", static, *cuda, "--end", 120)
-        yield row("1,200 s, cuda", static, *cuda, copies=2)
-        yield row("static 600 s, wgpu", static, "--device", "wgpu")
-        yield row("static 600 s, host", static, "--device", "host")
+        yield row("cuda, first run ever", HEADLINE, "cuda")
+        yield row("cuda", HEADLINE, "cuda", runs=3)
+        yield row("cuda, 4 GiB", HEADLINE, "cuda", "--memory-budget", "4GiB")
+        yield row("cuda, 1,200 s", HEADLINE._replace(seconds=1200), "cuda")
+        yield row("wgpu, first run ever", HEADLINE, "wgpu")
+        yield row("wgpu", HEADLINE, "wgpu")
+        yield row("host", HEADLINE, "host")
 
-    table("Whole sorts, seed 1", ["run", "s", "well detected", "host GiB", "device GiB"], rows())
-    shown = [name for name in results if name.startswith(("static", "drift"))]
-    stages = [{stage["stage"]: f"{stage['seconds']:.2f}" for stage in results[name]["seconds"]} for name in shown]
-    table("Seconds by stage", ["stage", *shown], ([name, *(run[name] for run in stages)] for name in stages[0]))
+    table(str(HEADLINE), ["run", "s", "CPU s", "host GiB", "device GiB"], rows())
+    stages = [{stage["stage"]: f"{stage['seconds']:.2f}" for stage in record(name)["seconds"]} for name in results]
+    names = dict.fromkeys(name for run in stages for name in run)
+    table("Seconds by stage", ["stage", *results], ([name, *(run.get(name, "") for run in stages)] for name in names))
+    devices = ("cuda", "wgpu", "host")
+    with ThreadPoolExecutor() as pool:
+        found = pool.map(lambda device: bench.score(HEADLINE, results[device])["well_detected"], devices)
+        table("Well-detected units", devices, [list(found)])
 
 
 def memory(bench: Bench) -> None:
@@ -141,50 +179,46 @@ def memory(bench: Bench) -> None:
 
 
 def kilosort(bench: Bench) -> None:
-    def row(preset: str) -> list[object]:
-        recording = bench.recording(preset, 1)
-        run, score = bench.script("run_kilosort.py", recording)[-1], bench.score(recording, recording / "kilosort4")
-        sorting = run["sort_s"] - run["stages_s"]["other"]
-        return [
-            preset,
-            f"{sorting:.1f}",
-            run["sort_s"],
-            score["well_detected"],
-            score["false_positive"] + score["redundant"],
-        ]
+    folder = bench.folder(HEADLINE)
+    run = bench.script("run_kilosort.py", folder)[-1]
+    row = [f"{run['sort_s'] - run['stages_s']['other']:.1f}", run["sort_s"]]
+    table(f"Kilosort4: {HEADLINE}", ["s without plots", "s"], [row])
+    score = bench.score(HEADLINE, folder / "kilosort4")
+    counts = [score["well_detected"], score["false_positive"] + score["redundant"]]
+    table("Its accuracy", ["well detected", "false + redundant"], [counts])
 
-    table(
-        "Kilosort4, seed 1",
-        ["recording", "s without plots", "s", "well detected", "false + redundant"],
-        map(row, SECONDS),
-    )
+
+def estimate_error(folder: Path, phy: Path) -> float:
+    """The mean absolute error of `estimated_accuracy`, over the units that score.py would pair."""
+    from score import WINDOW_MS, agreement, aligned
+
+    truth = np.load(folder / "truth.npz")
+    true = truth["spike_samples"].astype(np.int64), np.unique(truth["spike_units"], return_inverse=True)[1]
+    times, units = (np.load(phy / f"spike_{name}.npy").astype(np.int64) for name in ("times", "clusters"))
+    per_ms = json.loads((folder / "info.json").read_text())["sample_rate"] / 1000
+    actual = agreement(*true, aligned(*true, times, units, int(per_ms)), units, int(WINDOW_MS * per_ms)).max(axis=0)
+    estimated = np.loadtxt(phy / "cluster_estimated_accuracy.tsv", skiprows=1)[: len(actual), 1]
+    return float(np.nanmean(np.abs(estimated - actual)[actual > PAIRED]))
 
 
 def accuracy(bench: Bench) -> None:
-    def row(preset: str, seed: int) -> list[object]:
-        recording = bench.recording(preset, seed)
-        phy = bench.sort(recording)[1]
+    def row(recording: Recording, phy: Path) -> list[object]:
         score = bench.score(recording, phy)
-        with (phy / "cluster_group.tsv").open() as labels:
-            good = {int(unit) for unit, label in csv.reader(labels, delimiter="\t") if label == "good"}
-        both = len(good & well_detected_units(bench, recording, phy))
-        return [preset, seed, score["well_detected"], score["false_positive"] + score["redundant"], len(good), both]
+        error = estimate_error(bench.folder(recording), phy)
+        shutil.rmtree(phy)
+        well, both = score["well_detected"], score["good_and_well_detected"]
+        lost = sum(of - found for found, of in map(score["well_detected_by_snr"].get, ("8-15", "15-inf")))
+        shares = (f"{both / of:.0%}" for of in (score["labelled_good"], well))
+        return [recording, well, score["false_positive"] + score["redundant"], *shares, f"{error:.3f}", lost]
 
-    header = ["recording", "seed", "well detected", "false + redundant", "labelled good", "good and well detected"]
-    table("Accuracy, of 200 units", header, (row(preset, seed) for preset in SECONDS for seed in (1, 2)))
-
-
-def well_detected_units(bench: Bench, recording: Path, phy: Path) -> set[int]:
-    """By score.py's own agreement. A unit above 0.8 with a true one is always the one paired with it."""
-    program = f"""
-import sys, numpy as np
-sys.path.insert(0, sys.argv[1]); import score
-truth = np.load(sys.argv[2] + "/truth.npz")
-times, units = (np.load(sys.argv[3] + name).astype(np.int64) for name in ("/spike_times.npy", "/spike_clusters.npy"))
-scores = score.agreement(truth["spike_samples"], truth["spike_units"].astype(np.int64), times, units, 12)
-print(np.flatnonzero(scores.max(axis=0) >= {WELL_DETECTED}).tolist())
-"""
-    return set(json.loads(output(sys.executable, "-c", program, bench.yardstick, recording, phy)))
+    sys.path.insert(0, str(bench.yardstick))
+    kinds = ((1, "np1"), (2, "np1"), (1, "np2"))
+    tissue = [Recording(preset, 96, seed=seed, layout=layout) for seed, layout in kinds for preset in DRIFTS]
+    header = ["recording", "well detected", "false + redundant", "of good, well detected", "of those, good"]
+    with ThreadPoolExecutor() as pool:
+        # One sort at a time, while the earlier ones are scored.
+        rows = [pool.submit(row, own, bench.sort(own).phy) for own in (*tissue, HEADLINE, *SPARSE)]
+        table("Accuracy", [*header, "error of the estimate", "lost above SNR 8"], (own.result() for own in rows))
 
 
 def peers(title: str, lines: Iterable[dict[str, Any]]) -> None:
@@ -203,6 +237,9 @@ def operations(bench: Bench) -> None:
 
 
 def host(bench: Bench) -> None:
+    small = Recording("still", 48)
+    timed = bench.sort(small, "--device", "host", RAYON_NUM_THREADS="2")
+    table(f"On 2 threads: {small}", ["s", "CPU s"], [[f"{timed.seconds:.1f}", f"{timed.cpu_seconds:.0f}"]])
     bench.criterion("host", OPERATIONS)
     for channels, samples, repeats in (384, 1_800_000, 1), (384, 60_000, 5), (4, 1_800_000, 1):
         flags = ("--channels", channels, "--samples", samples, "--repeats", repeats, "--only", "|".join(ROWS))
@@ -228,7 +265,7 @@ def main() -> None:
     parser.add_argument("--operations", type=Path, required=True, help="the benchmarks of the operations")
     parser.add_argument("--memory", type=Path, required=True, help="the sorter's benchmark of memory")
     parser.add_argument("--yardstick", type=Path, required=True, help="the folder of make_recording.py and score.py")
-    parser.add_argument("--work", type=Path, required=True, help="a folder with room for 50 GB of recordings")
+    parser.add_argument("--work", type=Path, required=True, help="a folder with room for 80 GB of recordings")
     scipy_peer = Path(__file__).parent / "../crates/runtime-tests/benches/scipy_peer.py"
     parser.add_argument("--scipy-peer", type=Path, default=scipy_peer)
     parser.add_argument("--dspk", type=Path, help="the yardstick's dspk_peer, built")

@@ -9,7 +9,7 @@ pub struct Options {
     /// The folder of make_recording.py, score.py and the peers' scripts
     #[arg(long, value_name = "DIR")]
     yardstick: PathBuf,
-    /// A folder with room for 50 GB of recordings, which are kept for the next run
+    /// A folder with room for 80 GB of recordings, which are kept for the next run
     #[arg(long, value_name = "DIR")]
     work: PathBuf,
     /// The yardstick's dspk_peer, built
