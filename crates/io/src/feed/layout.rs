@@ -11,11 +11,6 @@ fn uv_per_bit(model: &SortModel, channel: &SortedChannel) -> f64 {
     channel.gain * model.preprocessing.unit_uv
 }
 
-/// Whether the model's recording had gains. Without, its traces are in stored units.
-fn has_gains(model: &SortModel) -> bool {
-    model.preprocessing.channels.iter().any(|channel| !close(uv_per_bit(model, channel), 1.0, GAIN_TOLERANCE))
-}
-
 /// The description of the model's own recording, with no frames.
 pub(super) fn of_model(model: &SortModel, sample_type: SampleType) -> Result<SourceInfo> {
     model.check()?;
@@ -27,7 +22,7 @@ pub(super) fn of_model(model: &SortModel, sample_type: SampleType) -> Result<Sou
     let indices = 0..preprocessing.probe.channels();
     info.channels =
         indices.clone().map(|index| (nearest(index).column + index).saturating_sub(nearest(index).index)).collect();
-    info.uv_per_bit = has_gains(model).then(|| indices.map(|index| uv_per_bit(model, nearest(index))).collect());
+    info.uv_per_bit = preprocessing.has_gain().then(|| indices.map(|index| uv_per_bit(model, nearest(index))).collect());
     info.probe = Some(preprocessing.probe.clone());
     info.check()?;
     Ok(info)

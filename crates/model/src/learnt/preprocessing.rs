@@ -115,6 +115,11 @@ impl Preprocessing {
         (ms * self.sample_rate / 1e3).round() as usize
     }
 
+    /// Whether it scales the stored values to µV. A gain of 1 cannot be told from none.
+    pub fn has_gain(&self) -> bool {
+        self.channels.iter().any(|channel| (channel.gain * self.unit_uv - 1.0).abs() > 1e-6)
+    }
+
     /// The frames at which a stimulus starts or ends, ascending.
     pub fn stimulus_edges(&self) -> Vec<u64> {
         let mut edges = Vec::new();

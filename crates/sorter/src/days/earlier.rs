@@ -53,16 +53,11 @@ impl Earlier {
             Self::Model(model) => Arc::clone(model),
         };
         check(&model, &CalibrateOptions::from(settings).outline(info)?)?;
-        if has_gain(&model.preprocessing) && info.uv_per_bit.is_none() {
+        if model.preprocessing.has_gain() && info.uv_per_bit.is_none() {
             return Err(Error::invalid("the model is in µV, and the recording has no gain: give --uv-per-bit"));
         }
         Ok(model)
     }
-}
-
-/// Whether it scales the stored values to µV. A gain of 1 cannot be told from none.
-pub(super) fn has_gain(own: &Preprocessing) -> bool {
-    own.channels.iter().any(|channel| (channel.gain * own.unit_uv - 1.0).abs() > 1e-6)
 }
 
 /// The number of channels of one probe that are at the place of a channel of another.

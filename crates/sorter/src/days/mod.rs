@@ -141,7 +141,7 @@ pub fn follow(earlier: &SortModel, model: &mut SortModel) -> Result<Outcome<Day>
     let is_elsewhere = !elsewhere.is_empty() || shifts.is_empty();
     let of = elsewhere.len() + shifts.len();
     let mut warnings = Vec::from_iter(is_elsewhere.then_some(Warning::OtherSite { shanks: elsewhere, of }));
-    if is_elsewhere && earlier::has_gain(&model.preprocessing) && !earlier::has_gain(&earlier.preprocessing) {
+    if is_elsewhere && model.preprocessing.has_gain() && !earlier.preprocessing.has_gain() {
         let hint = "the model has no gain and the recording has one, so their sizes may differ: sort the earlier day \
                     again with --uv-per-bit";
         warnings.push(Warning::File(hint.into()));

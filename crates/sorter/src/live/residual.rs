@@ -108,15 +108,13 @@ impl Residual {
         }
     }
 
-    /// Subtracts a spike as the matching did: its template is moved by a parabola through three of its samples.
+    /// Subtracts a spike as the matching did.
     pub fn subtract(&mut self, spike: &Match, template: &Template) {
-        let shift = spike.shift;
-        let weights = [shift * (shift - 1.0) / 2.0, 1.0 - shift * shift, shift * (shift + 1.0) / 2.0];
         let samples = template.waveform().len() / template.channels().len();
         for (&channel, waveform) in template.channels().iter().zip(template.waveform().chunks(samples)) {
             let first = channel as usize * self.width + spike.sample as usize - self.before - 1;
-            for (late, weight) in weights.into_iter().enumerate() {
-                spikecube_base::add_scaled(&mut self.values[first + late..], waveform, -spike.amplitude * weight);
+            for (late, weight) in spike.weights().into_iter().enumerate() {
+                spikecube_base::add_scaled(&mut self.values[first + late..], waveform, -weight);
             }
         }
     }

@@ -11,6 +11,7 @@ use super::{
     BLOCK, Match, MatchOptions, Plan, RANK, TemplateSet,
     host_scores::{Subtraction, first_scores, overlaps},
     host_search::{Fit, Offer, Reaching, Search, best_fit, follow},
+    lagrange,
     rivals::{END_RIVAL, END_ROW, FIRST_RIVAL, FIRST_ROW, ITSELF, MEMBER, TEMPLATE},
     set::{COST, ENERGIES, PAD, SPATIAL},
 };
@@ -69,11 +70,6 @@ fn members(set: &TemplateSet, step: usize) -> Result<Vec<Member<'_>>> {
         })
     };
     layout.chunks(MEMBER).take(set.len()).map(member).collect()
-}
-
-/// The weights of the template a sample early, in place and a sample late that make it `shift` samples late.
-fn lagrange(shift: f32) -> [f32; 3] {
-    [shift * (shift - 1.0) / 2.0, 1.0 - shift * shift, shift * (shift + 1.0) / 2.0]
 }
 
 /// Fits a spike, or fits it again, and subtracts the change. Gives the [weights](Subtraction::weights) of that.

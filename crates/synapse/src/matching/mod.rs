@@ -78,6 +78,18 @@ pub struct Match {
     pub gain: f32,
 }
 
+impl Match {
+    /// The multiples of the template, a sample early, in place and a sample late, whose sum was subtracted.
+    pub fn weights(&self) -> [f32; 3] {
+        lagrange(self.shift).map(|weight| self.amplitude * weight)
+    }
+}
+
+/// The weights of the template a sample early, in place and a sample late that make it `shift` samples late.
+fn lagrange(shift: f32) -> [f32; 3] {
+    [shift * (shift - 1.0) / 2.0, 1.0 - shift * shift, shift * (shift + 1.0) / 2.0]
+}
+
 /// The spikes that [`match_templates`] found, on the device.
 #[derive(Debug)]
 pub struct Matches {
