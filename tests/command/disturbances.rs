@@ -20,6 +20,7 @@ pub const CASES: &[Case] = cases![
 pub const HOST_CASES: &[Case] = cases![
     frequent_pops_cost_no_small_unit,
     a_steady_tone_is_named_and_subtracted,
+    every_harmonic_of_a_strong_tone_is_subtracted,
     a_nan_outside_the_range_changes_nothing
 ];
 
@@ -92,6 +93,18 @@ fn a_steady_tone_is_named_and_subtracted(lab: &Lab) {
     signal.add(0..2 * RATE, |sample, channel| sizes[channel] * (TAU * 1050.0 * sample as f64 / RATE as f64).sin());
     let sorted = lab.sort(&signal.save(lab), "out");
     sorted.assert_warns(&["subtracted", "tone near 1050 Hz"]);
+    assert_finds_only(&sorted, &signal);
+}
+
+fn every_harmonic_of_a_strong_tone_is_subtracted(lab: &Lab) {
+    let mut signal = Signal::new(&tetrode(4.0));
+    let sizes = [150.0, 300.0, 60.0, 400.0];
+    let harmonic = |sample: u64, order: f64| (TAU * 433.0 * order * sample as f64 / RATE as f64).sin() / order;
+    let square = |sample: u64| (1..14).step_by(2).map(|order| harmonic(sample, order.into())).sum::<f64>();
+    signal.add(0..4 * RATE, |sample, channel| sizes[channel] * square(sample));
+    let sorted = lab.sort(&signal.save(lab), "out");
+    let tones = spikecube_io::sort_model::read(lab.path("out")).unwrap().preprocessing.tones_hz;
+    assert_eq!(tones.len(), 7, "{tones:?}");
     assert_finds_only(&sorted, &signal);
 }
 

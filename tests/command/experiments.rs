@@ -20,6 +20,8 @@ pub const CASES: &[Case] = cases![light_makes_no_unit_and_hides_no_evoked_spike]
 /// These need more recording than a software backend can afford.
 pub const HOST_CASES: &[Case] = cases![
     electrical_pulses_make_no_unit_and_hide_no_evoked_spike,
+    licks_and_switching_make_no_good_unit_on_a_tetrode,
+    artefacts_in_nearly_every_second_split_no_unit,
     given_events_clear_a_tetrode_of_their_artefact,
     events_in_samples_or_milliseconds_are_refused,
     a_bout_of_noise_adds_no_unit_and_no_spike,
@@ -157,6 +159,17 @@ fn biphasic(ms: f64) -> f64 {
     phase(0.25) - phase(0.0) + 0.1 * (-(ms - 0.4).abs()).exp() / (1.0 + (-20.0 * (ms - 0.4)).exp())
 }
 
+/// A contact that is made for 15 ms, such as a tongue's on a spout.
+fn lick(ms: f64) -> f64 {
+    let edge = |ms: f64| if ms > 0.0 { 1.0 - (-ms / 0.1).exp() } else { 0.0 };
+    edge(ms) - edge(ms - 15.0)
+}
+
+/// A circuit that rings at 2 kHz when it is switched.
+fn ringing(ms: f64) -> f64 {
+    if ms > 0.0 { -(TAU * 2.0 * ms).sin() * (-ms / 0.5).exp() } else { 0.0 }
+}
+
 fn light_makes_no_unit_and_hides_no_evoked_spike(lab: &Lab) {
     // As large as a spike, and many times that.
     for size in [4000.0, 600.0].into_iter().take(lab.size(2, 1)) {
@@ -175,6 +188,26 @@ fn electrical_pulses_make_no_unit_and_hide_no_evoked_spike(lab: &Lab) {
     let sorted = lab.sort(&stimulated.signal.save(lab), "out");
     stimulated.assert_right(&sorted);
     sorted.assert_warns(&["artefacts too wide or too large"]);
+}
+
+fn licks_and_switching_make_no_good_unit_on_a_tetrode(lab: &Lab) {
+    for (name, course) in [("licks", lick as fn(f64) -> f64), ("switching", ringing)] {
+        let mut stimulated = Stimulated::new(cells_at(probes::tetrode(), 15.0, &[0]), 3);
+        stimulated.add_artefacts(600.0, course);
+        let sorted = lab.sort(&stimulated.signal.save(lab), name);
+        stimulated.assert_right(&sorted);
+        sorted.assert_warns(&["labelled noise"]);
+    }
+}
+
+fn artefacts_in_nearly_every_second_split_no_unit(lab: &Lab) {
+    let mut options = cells_at(probes::neuropixels(16).unwrap(), 30.0, &[1, 14]);
+    options.population.rate_hz = 25.0..=25.0;
+    options.population.given.iter_mut().for_each(|unit| unit.snr = 30.0);
+    let mut stimulated = Stimulated::new(options, 8);
+    stimulated.onsets.retain(|onset| !(9 * RATE..12 * RATE - 500 * MS).contains(&(onset + 250 * MS)));
+    stimulated.add_artefacts(1600.0, ringing);
+    stimulated.assert_right(&lab.sort(&stimulated.signal.save(lab), "out"));
 }
 
 fn given_events_clear_a_tetrode_of_their_artefact(lab: &Lab) {
@@ -345,14 +378,18 @@ fn a_fast_cell_is_one_unit(lab: &Lab) {
 }
 
 fn a_cell_that_its_neighbour_drives_is_kept(lab: &Lab) {
-    let mut rng = Pcg64Mcg::seed_from_u64(2);
-    let driver = train(0, 12.0, 0.0..20.0);
-    let mut driven: Vec<u64> = driver.iter().step_by(2).map(|time| time + rng.random_range(13..=19)).collect();
-    driven = with_driven(train(1, 3.0, 0.0..20.0), &driven);
-    let mut options = units_at(probes::neuropixels(12).unwrap(), 20.0, &[]);
-    options.population.given = vec![GivenUnit::at(4, 25.0, driver), GivenUnit::at(7, 14.0, driven)];
-    let signal = Signal::new(&options);
-    lab.sort(&signal.save(lab), "out").assert_right(&signal.truth);
+    // It answers half of the spikes loosely, or most of them closely and seldom fires alone.
+    for (answered, lags, own_hz) in [(0.5, 13..=19, 3.0), (0.8, 17..=21, 1.0)] {
+        let mut rng = Pcg64Mcg::seed_from_u64(2);
+        let driver = train(0, 12.0, 0.0..20.0);
+        let answer = |time: &u64| rng.random_bool(answered).then(|| time + rng.random_range(lags.clone()));
+        let driven: Vec<u64> = driver.iter().filter_map(answer).collect();
+        let driven = with_driven(train(1, own_hz, 0.0..20.0), &driven);
+        let mut options = units_at(probes::neuropixels(12).unwrap(), 20.0, &[]);
+        options.population.given = vec![GivenUnit::at(4, 25.0, driver), GivenUnit::at(7, 14.0, driven)];
+        let signal = Signal::new(&options);
+        lab.sort(&signal.save(lab), &format!("out{answered}")).assert_right(&signal.truth);
+    }
 }
 
 fn a_tetrode_can_have_more_than_16_units(lab: &Lab) {

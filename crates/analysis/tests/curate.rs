@@ -5,8 +5,8 @@ use rand_pcg::Pcg64Mcg;
 use spikecube_analysis::curate::{
     Evidence, Footprint, LabelOptions, Residual, Rivalry, Rivals, absent_share, assign_units,
     break_a_refractory_period, can_tell_by_footprint, collided_units, composite_units, is_wide_and_instant,
-    keeps_a_clock, label, lies_at, missed_fraction, residual_units, share_a_refractory_period, similarities,
-    take_turns_with_drift,
+    keeps_a_clock, label, lies_at, mirror_each_other, missed_fraction, residual_units, share_a_refractory_period,
+    similarities, take_turns_with_drift,
 };
 use spikecube_base::{add_scaled, dot};
 use spikecube_model::{
@@ -217,6 +217,13 @@ mod labels {
     }
 
     #[test]
+    fn a_large_neuron_misses_none_for_its_outliers() {
+        let (mut amplitudes, _) = matched(30.0, 1.0);
+        amplitudes.iter_mut().step_by(3).for_each(|amplitude| *amplitude *= 4.0);
+        assert!(missed_fraction(&amplitudes, 900.0, &Matching::default()) < 0.01);
+    }
+
+    #[test]
     fn the_tail_of_the_noise_misses_half_and_no_spikes_say_nothing() {
         let (amplitudes, lost) = matched(3.5, 1.0);
         assert!(lost > 0.7);
@@ -376,7 +383,9 @@ mod residuals {
     #[test]
     fn a_cell_that_its_neighbour_drives_is_kept() {
         let leader = train(1, 5.0);
-        assert_eq!(beside(&leader, template(12, 20.0), following(&leader, 1.2, 0.2)), None);
+        for jitter_ms in [0.2, 0.1, 0.05] {
+            assert_eq!(beside(&leader, template(12, 20.0), following(&leader, 1.2, jitter_ms)), None, "{jitter_ms}");
+        }
     }
 
     #[test]
@@ -450,33 +459,25 @@ mod collisions {
     }
 
     #[test]
-    fn a_busy_template_and_one_that_differs_on_the_core_are_not() {
-        assert!(!is_collided(&spike(10, 15.0, 40.0), 800.0));
+    fn so_are_most_spikes_if_a_driven_neuron_comes_with_them() {
+        assert!(is_collided(&spike(12, 15.0, 36.0), 800.0));
+        assert!(is_collided(&spike(12, 15.0, 36.0), 9_000.0));
+    }
+
+    #[test]
+    fn a_template_that_differs_on_the_core_is_not() {
         assert!(!is_collided(&spike(12, 15.0, 0.0), 50.0));
+        assert!(!is_collided(&spike(12, 15.0, 0.0), 800.0));
     }
-}
 
-#[test]
-fn a_unit_that_drift_takes_away_is_mua() {
-    let time = [0.25; 4];
-    assert_eq!(absent_share(&[0.5, 0.5, 0.0, 0.0], &time), 0.5);
-    assert_eq!(absent_share(&[0.45, 0.45, 0.05, 0.05], &time), 0.0, "a tenfold change of rate is no absence");
-    for (absent, expected) in [(0.5, Label::Mua), (0.1, Label::Good)] {
-        let mut evidence = Evidence::default();
-        evidence.spikes = 1000;
-        evidence.absent = absent;
-        evidence.is_near_an_end = true;
-        assert_eq!(label(&evidence, &LabelOptions::default()), expected);
+    #[test]
+    fn a_late_part_that_a_neuron_hardly_ever_lacks_is_its_own() {
+        let mut whole = spike(10, 30.0, 0.0);
+        add_scaled(&mut whole, &spike(10, 15.0, 40.0), 1.0);
+        let list = [template(10, 30.0), template_of(10, &whole)];
+        let preprocessing = preprocessing();
+        assert!(!collided_units(&list, &[20.0, 1000.0], &preprocessing.probe, &preprocessing).unwrap()[1]);
     }
-}
-
-#[test]
-fn a_busy_unit_has_a_lower_threshold() {
-    let matching = Matching::default();
-    let gain = |rate_hz: f64| matching.for_rate(rate_hz).threshold.powi(2);
-    assert_eq!([0.0, 0.2].map(gain), [matching.threshold.powi(2); 2]);
-    assert!((gain(1.0) - gain(10.0) - 2.0 * 10f64.ln()).abs() < 1e-9);
-    assert_eq!(gain(100.0), gain(1000.0));
 }
 
 mod units {
@@ -636,6 +637,26 @@ mod artefacts {
         assert!(!can_tell_by_footprint(16, 50.0));
         assert!(!is_wide_and_instant(&event(4, broad, |_| 0.0), SAMPLES, 300.0, RATE));
         assert!(!is_wide_and_instant(&event(16, broad, |_| 0.0), SAMPLES, 50.0, RATE));
+    }
+
+    #[test]
+    fn a_switched_circuit_rings_and_no_spike_does() {
+        let rings = |course: Vec<f32>| Footprint::of(&course, SAMPLES).rings(RATE);
+        let damped = |sample: usize| (sample as f32 * 0.46).sin() * (sample as f32 / -15.0).exp();
+        assert!(rings((0..SAMPLES).map(damped).collect()));
+        assert!(!rings(course(0.0).collect()));
+        let complex = course(0.0).zip(course(1.5 * MS)).map(|(first, spikelet)| first + 0.5 * spikelet);
+        assert!(!rings(complex.collect()));
+        assert!(!rings(vec![0.0; SAMPLES]));
+    }
+
+    #[test]
+    fn the_edges_of_a_pulse_mirror_each_other_at_any_size() {
+        let mirrors =
+            |waveform: Vec<f32>| mirror_each_other(&template(10, 30.0), &template_of(10, &waveform), RATE).unwrap();
+        assert!(mirrors(spike(10, -12.0, 3.0)));
+        assert!(!mirrors(spike(10, 30.0, 0.0)), "itself");
+        assert!(!mirrors(spike(11, -30.0, 0.0)), "a positive spike beside it");
     }
 
     #[test]

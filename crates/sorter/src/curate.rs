@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use spikecube_analysis::{
     curate::{
         DUPLICATE_MS, Displacements, Evidence, Footprint, LabelOptions, Rivals, absent_share, assign_units,
-        is_wide_and_instant, keeps_a_clock, label, lies_at, missed_fraction,
+        is_wide_and_instant, keeps_a_clock, label, lies_at, mirror_each_other, missed_fraction,
     },
     merge::without_duplicates,
     metrics::{Measures, Quality, Train},
@@ -30,6 +30,8 @@ const CLOSE_NEIGHBOURS: usize = 2;
 const CLOSE_UM: f64 = 35.0;
 /// A far neuron is faint and wide too, but its weaker channels have less than this share of its stronger ones' size.
 const LEAST_EVENNESS: f32 = 0.4;
+/// A small probe lies within one neuron's field, so there a unit must be this even, and have the course of an artefact too.
+const LEAST_EVENNESS_ON_FEW: f32 = 0.5;
 
 stage_options! {
     /// How [`curate`] and [`measure_units`] work.
@@ -237,7 +239,7 @@ impl Judge<'_> {
     }
 
     /// What no neuron has about a template, its unwhitened `waveform` or its spikes' `times`.
-    fn artefact(&self, template: &UnitTemplate, waveform: &[f32], times: &[u64]) -> Option<&'static str> {
+    fn artefact(&self, template: &UnitTemplate, waveform: &[f32], times: &[u64]) -> Result<Option<&'static str>> {
         let preprocessing = &self.model.preprocessing;
         let samples = preprocessing.samples();
         let rate = preprocessing.sample_rate;
@@ -248,15 +250,28 @@ impl Judge<'_> {
         let is_confined = preprocessing.is_placed
             && close.len() >= CLOSE_NEIGHBOURS
             && close.iter().all(|&energy| energy < LEAST_NEIGHBOUR_ENERGY * energies[0]);
-        let is_wide = Footprint::of(waveform, samples).evenness() >= LEAST_EVENNESS
-            && is_wide_and_instant(waveform, samples, region.extent_um, rate);
+        let footprint = Footprint::of(waveform, samples);
+        let is_wide =
+            footprint.evenness() >= LEAST_EVENNESS && is_wide_and_instant(waveform, samples, region.extent_um, rate);
+        let is_on_all = !region.is_wide() && footprint.evenness() >= LEAST_EVENNESS_ON_FEW;
         let marks = [
             (is_wide, "a unit as wide as the probe"),
             (is_confined, "a unit on one electrode alone"),
+            (is_on_all && footprint.rings(rate), "a unit that rings on every channel"),
+            (is_on_all && self.has_a_mirror_image(template)?, "a unit that is another's mirror image"),
             (keeps_a_clock(times, rate), "a unit that keeps a clock"),
             (lies_at(times, &self.artefacts, rate), "a unit at the times of other artefacts"),
         ];
-        marks.into_iter().find_map(|(holds, mark)| holds.then_some(mark))
+        Ok(marks.into_iter().find_map(|(holds, mark)| holds.then_some(mark)))
+    }
+
+    fn has_a_mirror_image(&self, template: &UnitTemplate) -> Result<bool> {
+        for other in self.model.templates.list.iter().filter(|other| template.channels.contains(&other.channels[0])) {
+            if mirror_each_other(template, other, self.model.preprocessing.sample_rate)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// The unit of the spikes `members`, from which duplicates are removed.
@@ -299,7 +314,7 @@ impl Judge<'_> {
             evidence.is_near_an_end = displacements.is_near_an_end(channel);
         }
         evidence.rivalry = self.rivals.of(index, &times);
-        let artefact = self.artefact(template, &waveform, &times);
+        let artefact = self.artefact(template, &waveform, &times)?;
         evidence.is_artefact = artefact.is_some();
         let mut limits = LabelOptions::default();
         limits.refractory_ms = self.options.refractory_ms;

@@ -1,8 +1,12 @@
-//! Artefacts: events with a footprint or a timing that no neuron has.
+//! Artefacts: events with a footprint, a course or a timing that no neuron has.
 
 use spikecube_base::{add_scaled, dot};
+use spikecube_model::UnitTemplate;
 
-use crate::merge::has_spike_near;
+use crate::{
+    Result,
+    merge::{compare_waveforms, has_spike_near},
+};
 
 /// Fewer channels, or a smaller extent, can lie wholly within one neuron's field.
 const FEWEST_CHANNELS: usize = 8;
@@ -17,6 +21,14 @@ const LEAST_EVENNESS: f32 = 0.2;
 const LEAST_COSINE: f32 = 0.9;
 const MOST_LAG_MS: f32 = 0.02;
 const ITERATIONS: usize = 8;
+
+/// A circuit that is switched swings back to this share of its peak within this time. A spike has one trough, and the
+/// spikelets of a complex one come later.
+const LEAST_SWING: f32 = 0.25;
+const SWING_MS: f64 = 0.8;
+/// The two edges of a pulse or a contact have this cosine once one is negated, and are centred within this time.
+const LEAST_MIRRORED: f32 = 0.95;
+const MIRROR_LAG_MS: f64 = 0.5;
 
 /// Intervals that repeat this closely come from a clock: a pacemaker neuron's vary by a millisecond or more.
 const CLOCK_MS: f64 = 0.07;
@@ -68,6 +80,14 @@ impl Footprint {
         let size = |rank: usize| order.get(rank).map_or(0.0, |&channel| self.sizes[channel].abs());
         size(order.len() / 4) / size(order.len() * 9 / 10).max(f32::MIN_POSITIVE)
     }
+
+    /// Whether the course crosses 0 after its peak, and soon swings back a good part of the way.
+    pub fn rings(&self, sample_rate: f64) -> bool {
+        let loudest = self.course.iter().enumerate().max_by(|a, b| a.1.abs().total_cmp(&b.1.abs()));
+        let Some((at, &peak)) = loudest else { return false };
+        let soon = self.course[at..].iter().take((SWING_MS * sample_rate / 1e3) as usize + 1);
+        soon.map(|value| value / peak).skip_while(|&share| share > 0.0).any(|share| share >= LEAST_SWING)
+    }
 }
 
 /// Whether a neuron's field must fall off over this many channels, which span `extent_um`.
@@ -99,6 +119,16 @@ pub fn is_wide_and_instant(waveform: &[f32], samples: usize, extent_um: f64, sam
     let difference: Vec<f32> = weak.iter().zip(&strong).skip(1).map(|(weak, strong)| weak - strong).collect();
     let lag = dot(&difference[..slope.len()], &slope) / dot(&slope, &slope);
     dot(&weak, &strong) >= LEAST_COSINE && lag.abs() <= MOST_LAG_MS * sample_rate as f32 / 1e3
+}
+
+/// Whether one template is the other with its sign reversed, as the two edges of a pulse are.
+///
+/// Fails on waveforms of different lengths.
+pub fn mirror_each_other(a: &UnitTemplate, b: &UnitTemplate, sample_rate: f64) -> Result<bool> {
+    let reach = (MIRROR_LAG_MS * sample_rate / 1e3).round() as isize;
+    let negated: Vec<f32> = b.mean.iter().map(|value| -value).collect();
+    let likeness = compare_waveforms((&a.channels, &a.mean), (&b.channels, &negated), -reach..=reach)?;
+    Ok(likeness.dot > LEAST_MIRRORED * (a.energy() * b.energy()).sqrt())
 }
 
 /// Whether most of an ascending train's intervals repeat one of the two before, as those of a pulse's edges do.

@@ -58,7 +58,7 @@ pub struct Evidence {
     pub contamination: f64,
     /// See [`missed_fraction`].
     pub missed: f64,
-    /// Whether it has a footprint or a timing that no neuron has.
+    /// Whether it has a footprint, a course or a timing that no neuron has.
     pub is_artefact: bool,
     /// See [`absent_share`](super::absent_share).
     pub absent: f64,
@@ -111,7 +111,7 @@ impl Evidence {
         // Above this rate the mean interval is under two refractory periods.
         let fastest_hz = 1e3 / (2.0 * options.refractory_ms);
         if self.is_artefact {
-            (Label::Noise, "it has the footprint or the timing of an artefact".into())
+            (Label::Noise, "it has the footprint, the course or the timing of an artefact".into())
         } else if self.firing_rate > fastest_hz {
             (Label::Noise, format!("it fires at {:.0} Hz: too often for a neuron", self.firing_rate))
         } else if self.missed >= NOISE_MISSED {
@@ -143,6 +143,7 @@ pub fn label(evidence: &Evidence, options: &LabelOptions) -> Label {
 /// and NaN without spikes. `energy` is that of the template that `amplitudes` are multiples of.
 ///
 /// A spike's size along its template is taken to be normal, with the spread of the larger half, which no threshold cuts.
+/// Outliers widen that spread too, so no more are taken to be missed than are seen as far above the threshold as it is above 0.
 pub fn missed_fraction(amplitudes: &[f32], energy: f64, matching: &Matching) -> f64 {
     if amplitudes.is_empty() {
         return f64::NAN;
@@ -160,5 +161,6 @@ pub fn missed_fraction(amplitudes: &[f32], energy: f64, matching: &Matching) -> 
         let spread = (quantile(ONE_DEVIATION) - centre).max(1.0);
         share = (1.0 / (1.0 + (LOGISTIC_SLOPE * (centre - cut) / spread).exp())).min(MOST_MISSED);
     }
-    share
+    let near = sizes.partition_point(|&size| size < 2.0 * cut) as f64;
+    share.min(near / (near + sizes.len() as f64))
 }

@@ -14,7 +14,7 @@ mod rivals;
 
 use std::ops::Range;
 
-pub use artefacts::{Footprint, can_tell_by_footprint, is_wide_and_instant, keeps_a_clock, lies_at};
+pub use artefacts::{Footprint, can_tell_by_footprint, is_wide_and_instant, keeps_a_clock, lies_at, mirror_each_other};
 pub use collisions::collided_units;
 pub use composites::composite_units;
 pub use displacements::Displacements;

@@ -18,8 +18,11 @@ const SPARE_PAIRS: f64 = 3.0;
 const FLANK_WINDOWS: [i64; 2] = [5, 10];
 /// A unit can be residual only if more than this share of its spikes is led.
 const MOST_LED: f64 = 0.5;
-/// A part of one waveform keeps its lag to within this. A synapse varies by more.
+/// A part of one waveform keeps its lag to within this, however faint it is.
 const LOCKED_MS: f64 = 0.07;
+/// One that is not faint keeps it to within this, in this share of its pairs. The most exact synapse varies by more.
+const EXACT_MS: f64 = 0.035;
+const LEAST_EXACT: f64 = 0.8;
 /// A template is faint under this size, in standard deviations of the noise. Its spikes' times are then too uncertain to
 /// show a lock, and those that nothing leads may be noise.
 pub(super) const FAINT_NORM: f32 = 10.0;
@@ -133,6 +136,7 @@ pub fn residual_units(
     trains.iter().try_for_each(|train| check_order(train))?;
     let gap = preprocessing.samples() as i64;
     let tolerance = tolerance(preprocessing);
+    let exactness = preprocessing.samples_in(EXACT_MS).max(1) as i64;
     let norms: Vec<f32> = templates.iter().map(|template| template.energy().sqrt()).collect();
     let places = Places::of_templates(probe, templates);
     let all = AllSpikes::new(trains);
@@ -159,6 +163,8 @@ pub fn residual_units(
             let locked_by_chance = chance * tolerance as f64 / gap as f64;
             let is_locked = locked as f64 > TIMES_CHANCE * locked_by_chance + SPARE_PAIRS
                 && locked as f64 > MOST_LED * (lags.len() as f64 - chance).max(MOST_LED * own.len() as f64);
+            let is_exact = commonest(&lags, exactness).1 as f64 >= LEAST_EXACT * (lags.len() as f64 - chance);
+            let is_part = is_locked && (is_faint || is_exact);
             let lies_under =
                 distance <= preprocessing.radius_um && lags.len() as f64 > TIMES_CHANCE * chance + SPARE_PAIRS;
             let is_variation = lies_under && (is_faint || norms[unit] < VARIATION * norms[other]);
@@ -167,7 +173,7 @@ pub fn residual_units(
                 leaders.push(train);
                 by_chance += chance;
             }
-            if is_locked || is_variation {
+            if is_part || is_variation {
                 best = best.filter(|best| best.locked >= locked).or(Some(Residual { leader: other, lag, locked }));
             }
         }

@@ -54,7 +54,7 @@ impl Trouble {
             }
             Self::Closed => format!("the standard output closed or failed before the last {amount} spikes"),
             Self::Unsent => format!("UDP failed {times}"),
-            Self::Blanked => format!("{amount} frames were blanked, as most channels were stuck or far too loud"),
+            Self::Blanked => format!("{amount} frames were blanked, as most channels were stuck or held an artefact"),
             Self::Faulty => format!("channels went flat or wild {times}"),
             Self::Noise => format!("the noise was unlike the model's for about {amount} s"),
         }
@@ -166,7 +166,9 @@ impl Monitor {
         let blanked = status.blanked_frames - self.tallies.get(&Trouble::Blanked).map_or(0, |tally| tally.amount);
         if blanked > 0 {
             let message = || {
-                format!("{blanked} frames before sample {at} were blanked: most channels were stuck or far too loud")
+                format!(
+                    "{blanked} frames before sample {at} were blanked: most channels were stuck or held an artefact"
+                )
             };
             self.note(Trouble::Blanked, blanked, message);
         }

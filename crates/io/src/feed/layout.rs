@@ -22,7 +22,8 @@ pub(super) fn of_model(model: &SortModel, sample_type: SampleType) -> Result<Sou
     let indices = 0..preprocessing.probe.channels();
     info.channels =
         indices.clone().map(|index| (nearest(index).column + index).saturating_sub(nearest(index).index)).collect();
-    info.uv_per_bit = preprocessing.has_gain().then(|| indices.map(|index| uv_per_bit(model, nearest(index))).collect());
+    info.uv_per_bit =
+        preprocessing.has_gain().then(|| indices.map(|index| uv_per_bit(model, nearest(index))).collect());
     info.probe = Some(preprocessing.probe.clone());
     info.check()?;
     Ok(info)

@@ -44,7 +44,7 @@ pub(super) fn measure(pieces: &mut Pieces, preprocessing: &mut Preprocessing, ex
     let centred = ingest(pieces, &offsets, &gains)?;
     let filter = band_pass(device, preprocessing)?;
     let in_band = |piece: &Chunk| Ok(filter.apply(&piece.frames.ingest(&centred)?)?);
-    preprocessing.tones_hz = tones::listen(pieces, preprocessing, in_band)?;
+    tones::find(pieces, preprocessing, in_band)?;
     let tones = tone_filter(device, preprocessing)?;
     let filtered = |piece: &Chunk| {
         let mut traces = in_band(piece)?;

@@ -7,7 +7,7 @@ use spikecube_core::{Buffer, gather};
 use spikecube_model::Preprocessing;
 
 use super::pieces::Pieces;
-use crate::{Result, stream::Chunk};
+use crate::{Result, preprocess::tone_filter, stream::Chunk};
 
 const SPECTRUM_SAMPLES: usize = 4096;
 /// With fewer samples a line is too wide to tell from a peak of the noise.
@@ -31,6 +31,7 @@ const SAME_HZ: f64 = 8.0;
 const FEWEST_HEARD: usize = 3;
 /// Each tone costs a pass over the traces, and takes out some 25 Hz of the band.
 const MOST_TONES: usize = 48;
+const MOST_HEARINGS: usize = 3;
 
 #[derive(Clone, Copy)]
 struct Line {
@@ -70,8 +71,29 @@ fn lines(trace: &[f32], sample_rate: f64, piece: u64) -> Vec<Line> {
     (1..).zip(powers.array_windows()).filter_map(line).collect()
 }
 
-/// The frequencies of the tones in any piece of the `filtered` traces, the strongest first.
-pub(super) fn listen(
+/// Fills in the tones of the traces `in_band`. Strong ones hide their weaker harmonics, which are heard once they are gone.
+pub(super) fn find(
+    pieces: &Pieces,
+    preprocessing: &mut Preprocessing,
+    in_band: impl Fn(&Chunk) -> Result<Buffer<f32, 2>> + Sync,
+) -> Result<()> {
+    for _ in 0..MOST_HEARINGS {
+        let known = tone_filter(pieces.stream.device(), preprocessing)?;
+        let heard = listen(pieces, preprocessing, |piece| {
+            let mut traces = in_band(piece)?;
+            known.apply(&mut traces)?;
+            Ok(traces)
+        })?;
+        if heard.is_empty() {
+            break;
+        }
+        preprocessing.tones_hz.extend(heard);
+    }
+    Ok(())
+}
+
+/// The frequencies of further tones in any piece of the `filtered` traces, the strongest first.
+fn listen(
     pieces: &Pieces,
     preprocessing: &Preprocessing,
     filtered: impl Fn(&Chunk) -> Result<Buffer<f32, 2>> + Sync,
@@ -94,9 +116,11 @@ pub(super) fn listen(
     let mut lines = heard.concat();
     // Far outside the band, the filter has left nothing but rounding.
     lines.retain(|line| line.frequency_hz > SAME_HZ && line.frequency_hz < preprocessing.sample_rate / 2.0);
+    let known = &preprocessing.tones_hz;
+    lines.retain(|line| known.iter().all(|hz| (line.frequency_hz - hz).abs() >= SAME_HZ));
     lines.sort_by(|a, b| b.share.total_cmp(&a.share));
     let mut tones = Vec::new();
-    while let Some(&strongest) = lines.first().filter(|_| tones.len() < MOST_TONES) {
+    while let Some(&strongest) = lines.first().filter(|_| known.len() + tones.len() < MOST_TONES) {
         let same: Vec<Line> =
             lines.extract_if(.., |line| (line.frequency_hz - strongest.frequency_hz).abs() < SAME_HZ).collect();
         let pieces: BTreeSet<u64> = same.iter().map(|line| line.piece).collect();

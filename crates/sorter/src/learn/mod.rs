@@ -14,6 +14,7 @@ mod observe;
 mod overlaps;
 mod split;
 mod survey;
+mod twins;
 
 use std::sync::Arc;
 
@@ -186,13 +187,15 @@ impl<'a> Learner<'a> {
     ) -> Result<Vec<Cluster>> {
         let probe = self.preprocessor.probe();
         let residuals = residual_units(known, &observed.trains, frames, probe, self.preprocessing)?;
-        // In an earlier round, a template with a few poor matches may still grow into a neuron's.
         let is_dropped = |index: usize| {
-            residuals[index].is_some()
-                || is_last
-                    && overlaps::is_of_overlaps(index, known, &observed.trains, frames, probe, self.preprocessing)
+            // In an earlier round, a template with a few poor matches may still grow into a neuron's.
+            let is_of_overlaps =
+                is_last && overlaps::is_of_overlaps(index, known, &observed.trains, frames, probe, self.preprocessing);
+            let is_twin = twins::is_twin(index, known, &observed.whereabouts, &self.merge_rule(), probe)?;
+            Ok(residuals[index].is_some() || is_of_overlaps || is_twin)
         };
-        split::split(device, observed, known, &(0..known.len()).map(is_dropped).collect::<Vec<_>>(), self)
+        let dropped: Vec<bool> = (0..known.len()).into_par_iter().map(is_dropped).collect::<Result<_>>()?;
+        split::split(device, observed, known, &dropped, self)
     }
 
     fn merged(&self, clusters: Vec<Cluster>, fewest: f32) -> Result<Vec<Cluster>> {

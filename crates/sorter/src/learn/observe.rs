@@ -1,5 +1,7 @@
 //! One pass over the sample: what the known templates match, and what is left.
 
+use std::sync::Arc;
+
 use rayon::prelude::*;
 use spikecube_analysis::curate::commonest_lag;
 use spikecube_base::add_scaled;
@@ -13,17 +15,17 @@ use super::{
     far::{self, Far},
     group::{Gathering, Group, Spike},
     layout::Layout,
+    twins::Whereabouts,
 };
 use crate::{
     Result,
     matcher::Subtractor,
+    preprocess::Mixing,
     stream::{Chunk, Stream},
 };
 
 /// A template that keeps one lag to this share of a larger one's spikes has matched a part of that neuron.
 const LEAST_LOCKED: f32 = 0.3;
-/// Calm chunks are enough to start from if they are one in this many, and hold one spike in as many.
-const CALM_ONE_IN: usize = 25;
 
 /// The chunks by their places' reversed bits. The first spikes of a group, which are those kept, are then spread over all.
 pub(super) fn spread_out(chunks: &[u64]) -> Vec<u64> {
@@ -37,6 +39,7 @@ pub(super) struct Observed {
     pub matched: Vec<Group>,
     pub found: Vec<Group>,
     pub trains: Vec<Vec<u64>>,
+    pub whereabouts: Vec<Whereabouts>,
     /// `[template, bin]`: the count of spikes, and the sums of their amplitudes and of their residuals.
     counts: Vec<u64>,
     amplitudes: Vec<f32>,
@@ -103,8 +106,7 @@ struct Seen {
     residual: Buffer<f32, 2>,
     /// The displacement bin of each channel.
     bins: Vec<usize>,
-    /// Whether the whitening was changed around each channel.
-    is_mixed: Vec<bool>,
+    mixings: Arc<[Mixing]>,
     matches: Vec<Match>,
     /// The sample and channel of each new spike.
     new: Vec<(u32, u32)>,
@@ -116,7 +118,6 @@ impl Learner<'_> {
     fn look(&self, chunk: &Chunk, subtractor: &Subtractor, templates: &Templates, exploring: bool) -> Result<Seen> {
         let mut whitened = self.kept.copy(&self.preprocessor, chunk)?;
         let bins = whitened.displacement_um.iter().map(|&um| templates.bins.of(um)).collect();
-        let is_mixed = (0..self.near.channels()).map(|channel| whitened.is_mixed(self.near.of(channel))).collect();
         let matches = subtractor.subtract(&mut whitened, &chunk.own)?.spikes;
         let residual = &whitened.traces;
         let mut new = Vec::new();
@@ -129,7 +130,8 @@ impl Learner<'_> {
             let spikes = Spikes::from_pairs(residual.device(), known.chain(new.iter().copied()))?;
             features = self.basis.transform(residual, &spikes, &self.near)?.to_vec()?;
         }
-        Ok(Seen { chunk: chunk.clone(), residual: whitened.traces, bins, is_mixed, matches, new, features })
+        let mixings = whitened.mixings.into();
+        Ok(Seen { chunk: chunk.clone(), residual: whitened.traces, bins, mixings, matches, new, features })
     }
 }
 
@@ -193,17 +195,19 @@ pub(super) fn observe(
     let mut sums = WaveformSums::<f32>::new(stream.device(), layout.near, learner.basis.window(), &slots)?;
     let mut wide = WideSums::new(stream, learner, &templates.list)?;
     let [known, channels] = [templates.list.len(), layout.near.channels()];
-    // Each template's spikes, then each channel's new ones in calm chunks, and then in mixed ones.
-    let mut gathering = Gathering::new(known + 2 * channels, layout.dimensions());
-    let mut calm_chunks = vec![0; channels];
+    // Each template's spikes, and then each channel's new ones.
+    let mut gathering = Gathering::new(known + channels, layout.dimensions());
     let mut trains = vec![Vec::new(); templates.list.len()];
+    let mut whereabouts = vec![Whereabouts::default(); known];
     let mut amplitudes = vec![0.0; slots.len()];
 
     let take = |seen: Seen| {
         let mut spikes = Vec::with_capacity(seen.matches.len() + seen.new.len());
         let mut windows = Vec::with_capacity(seen.matches.len());
+        let mut counts = vec![0; known];
         for spike in &seen.matches {
             let template = spike.template as usize;
+            counts[template] += 1;
             let frame = seen.chunk.frame(spike.sample as usize);
             let bin = seen.bins[templates.list[template].main_channel()];
             let slot = template * layout.bins + bin;
@@ -212,13 +216,14 @@ pub(super) fn observe(
             trains[template].push(frame);
             spikes.extend(exploring.then_some((template, Spike { frame, bin, amplitude: spike.amplitude })));
         }
+        for ((whereabouts, count), template) in whereabouts.iter_mut().zip(counts).zip(&templates.list) {
+            whereabouts.add(template, count, &seen.mixings);
+        }
         for &(sample, channel) in &seen.new {
             let spike =
                 Spike { frame: seen.chunk.frame(sample as usize), bin: seen.bins[channel as usize], amplitude: 0.0 };
-            let is_apart = templates.list.is_empty() && seen.is_mixed[channel as usize];
-            spikes.push((known + usize::from(is_apart) * channels + channel as usize, spike));
+            spikes.push((known + channel as usize, spike));
         }
-        calm_chunks.iter_mut().zip(&seen.is_mixed).for_each(|(calm, &is_mixed)| *calm += usize::from(!is_mixed));
         sums.add(&seen.residual, &windows)?;
         wide.add(&seen)?;
         gathering.add(spikes, seen.features);
@@ -226,22 +231,14 @@ pub(super) fn observe(
     };
     stream.run(&spread_out(sample), |chunk| learner.look(chunk, &subtractor, templates, exploring), take)?;
     let mut matched = gathering.finish();
-    let found_mixed = matched.split_off(known + channels);
     let mut found = matched.split_off(known);
-    // A mixed chunk shows a neuron in another shape, which would become a second template that is as good there. So the first
-    // templates come from calm chunks, where there are enough; a neuron that fires only in the others is found next round.
-    for ((found, mixed), calm) in found.iter_mut().zip(found_mixed).zip(calm_chunks) {
-        let are_few = calm * CALM_ONE_IN < sample.len() || found.spikes.len() * CALM_ONE_IN < mixed.spikes.len();
-        if are_few && mixed.spikes.len() > found.spikes.len() {
-            *found = mixed;
-        }
-    }
     trains.par_iter_mut().for_each(|train| train.sort_unstable());
     matched.par_iter_mut().chain(&mut found).for_each(|group| group.remove_copies(layout.dimensions()));
     Ok(Observed {
         matched,
         found,
         trains,
+        whereabouts,
         counts: sums.counts().to_vec(),
         amplitudes,
         residuals: sums.sums().to_vec()?,

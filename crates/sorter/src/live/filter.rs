@@ -16,15 +16,6 @@ const NOTCH_HZ: f64 = 25.0;
 /// Channels are sampled within a frame or two of each other.
 const MOST_SHIFT: f64 = 64.0;
 
-/// How many channels of a step are troubled.
-#[derive(Default)]
-pub(super) struct Troubled {
-    /// They hold one value throughout.
-    pub stuck: usize,
-    /// They pass the artefact threshold.
-    pub loud: usize,
-}
-
 /// Channels that are filtered together. A short group repeats its last.
 struct Group {
     channels: usize,
@@ -88,7 +79,6 @@ pub(super) struct Filter {
     stored_channels: usize,
     sos: Sos,
     lag: usize,
-    artefact_threshold: f32,
     groups: Vec<Group>,
     /// One group's recent and new frames.
     frames: Vec<Lanes<f32>>,
@@ -109,7 +99,6 @@ impl Filter {
         let groups = channels.chunks(GROUP).map(|channels| Group::new(channels, sos.sections().len(), lag));
         Ok(Self {
             stored_channels: preprocessing.stored_channels,
-            artefact_threshold: preprocessing.artefact_threshold as f32,
             groups: groups.collect::<Result<_>>()?,
             frames: Vec::new(),
             sos,
@@ -131,8 +120,9 @@ impl Filter {
     }
 
     /// Writes the next `[frame, stored column]`, of which there are some, to the start of each row of `traces`.
-    pub fn apply(&mut self, stored: &[f32], traces: &mut [f32], pitch: usize) -> Troubled {
-        let mut troubled = Troubled::default();
+    /// Gives the number of channels that hold one value throughout.
+    pub fn apply(&mut self, stored: &[f32], traces: &mut [f32], pitch: usize) -> usize {
+        let mut stuck = 0;
         let frames = &mut self.frames;
         for (group, rows) in self.groups.iter_mut().zip(traces.chunks_mut(GROUP * pitch)) {
             let first = group.read(stored);
@@ -141,11 +131,9 @@ impl Filter {
             frames.extend(stored.chunks(self.stored_channels).map(|frame| group.read(frame)));
             let new = &mut frames[2 * self.lag..];
             let samples = new.len();
-            troubled.stuck += largest(new, first)[..group.channels].iter().filter(|&&change| change == 0.0).count();
+            stuck += largest(new, first)[..group.channels].iter().filter(|&&change| change == 0.0).count();
             new.iter_mut().for_each(|frame| *frame = from_fn(|lane| (frame[lane] - levels[lane]) * group.gains[lane]));
             recur(self.sos.sections(), &mut group.states, new);
-            let peaks = largest(new, [0.0; GROUP]);
-            troubled.loud += peaks[..group.channels].iter().filter(|&&peak| peak > self.artefact_threshold).count();
             if self.lag > 0 {
                 group.recent.copy_from_slice(&frames[samples..]);
                 correlate(&group.taps, frames);
@@ -154,7 +142,7 @@ impl Filter {
                 row.iter_mut().zip(&frames[..samples]).for_each(|(value, frame)| *value = frame[lane]);
             }
         }
-        troubled
+        stuck
     }
 }
 

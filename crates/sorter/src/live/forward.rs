@@ -6,10 +6,10 @@ use spikecube_base::add_scaled;
 use spikecube_core::{Buffer, Device};
 use spikecube_model::{Preprocessing, Probe};
 use spikecube_ops::spatial::CommonReference;
-use spikecube_synapse::artefacts::ArtefactOptions;
 
 use super::{
-    filter::{Filter, Troubled},
+    blanking::Blanking,
+    filter::Filter,
     lanes::{RUN, mix},
     noise::Blocks,
 };
@@ -36,8 +36,11 @@ pub(super) struct Forward {
     /// The frames for which the filter rings, and those of them that are still to be blanked.
     ringing: usize,
     still_ringing: usize,
-    pub blanked_frames: u64,
+    stuck_frames: u64,
+    pub blanking: Blanking,
     blocks: Blocks,
+    /// Each channel's power in the last block, as a multiple of the model's.
+    noise: Vec<f32>,
     faulty: Vec<Faulty>,
     reference: Option<CommonReference<f32>>,
     pub mixing: Mixing,
@@ -60,7 +63,9 @@ impl Forward {
             filter: Filter::new(preprocessing)?,
             ringing: (RINGING_PERIODS * preprocessing.sample_rate / preprocessing.band_hz[0]) as usize,
             still_ringing: 0,
-            blanked_frames: 0,
+            stuck_frames: 0,
+            blanking: Blanking::new(preprocessing, step)?,
+            noise: vec![1.0; channels.len()],
             blocks: Blocks::new(preprocessing, |channel| channel.filtered_floor)?,
             faulty: Vec::new(),
             reference: is_referenced.then(|| CommonReference::median(host, &groups, &masked)).transpose()?,
@@ -80,9 +85,16 @@ impl Forward {
         self.faulty.iter().map(|faulty| faulty.channel)
     }
 
-    pub fn restart(&mut self) {
+    /// Those in which most channels were stuck, and those around artefacts.
+    pub fn blanked_frames(&self) -> u64 {
+        self.stuck_frames + self.blanking.frames
+    }
+
+    /// The next frame is `first`.
+    pub fn restart(&mut self, first: i64) -> Result<()> {
         self.filter.restart();
         self.still_ringing = 0;
+        self.blanking.restart(first - self.lag() as i64)
     }
 
     /// `[channel, sample]`, from up to a step of `[frame, stored column]`. Each row has zeros after those samples.
@@ -92,33 +104,29 @@ impl Forward {
         let traces = self.traces.as_host_mut()?;
         traces.chunks_mut(pitch).for_each(|row| row[samples..].fill(0.0));
         if samples > 0 {
-            let troubled = self.filter.apply(frames, traces, pitch);
-            if self.is_spoilt(&troubled, samples) {
+            let stuck = self.filter.apply(frames, traces, pitch);
+            if samples >= FEWEST_STUCK_FRAMES && stuck > self.probe.channels() / 2 {
                 self.still_ringing = samples + self.ringing;
             }
         }
         if samples == 0 || self.still_ringing > 0 {
             self.still_ringing = self.still_ringing.saturating_sub(samples);
-            self.blanked_frames += samples as u64;
+            self.stuck_frames += samples as u64;
             self.mixed.fill(0.0);
+            self.blanking.add(&self.mixed, &self.noise, pool)?;
             return Ok(&self.mixed);
         }
         if let Some(levels) = self.blocks.add(self.traces.as_host()?, samples, pool)? {
             self.set_faulty([levels.flat(), levels.failed()].concat());
+            self.noise = levels.typical();
         }
         stand_in(&self.faulty, self.traces.as_host_mut()?, pitch);
+        self.blanking.add(self.traces.as_host()?, &self.noise, pool)?;
         if let Some(reference) = &self.reference {
             reference.apply(&mut self.traces)?;
         }
         mix(&self.mixing, self.traces.as_host()?.as_chunks().0, self.mixed.as_chunks_mut().0);
         Ok(&self.mixed)
-    }
-
-    /// Whether most channels are stuck, or most of many pass the artefact threshold.
-    fn is_spoilt(&self, troubled: &Troubled, samples: usize) -> bool {
-        let most = self.probe.channels() / 2 + 1;
-        let is_stuck = samples >= FEWEST_STUCK_FRAMES && troubled.stuck >= most;
-        is_stuck || troubled.loud >= most.max(ArtefactOptions::default().min_loud_channels)
     }
 
     fn set_faulty(&mut self, mut channels: Vec<usize>) {

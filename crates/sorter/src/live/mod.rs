@@ -20,6 +20,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod blanking;
 mod drift;
 mod filter;
 mod forward;
@@ -28,6 +29,7 @@ mod noise;
 mod registration;
 mod residual;
 mod search;
+mod threshold;
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use spikecube_core::{Device, DeviceSpec};
@@ -101,7 +103,7 @@ pub struct LiveStatus {
     pub gaps: u64,
     /// The frames that they lack.
     pub missing_frames: u64,
-    /// The frames that were blanked, since most channels were stuck or far too loud.
+    /// The frames that were blanked, since most channels were stuck or held an artefact.
     pub blanked_frames: u64,
     /// The events too large for any unit, which were left out.
     pub transients: u64,
@@ -184,7 +186,7 @@ impl<'a> Live<'a> {
             tracker: Tracker::start(preprocessing, aligner, &options.motion)?,
             status: LiveStatus { displacement_um: alignment.displacement_um, ..LiveStatus::default() },
         };
-        live.restart(0);
+        live.restart(0)?;
         Ok(live)
     }
 
@@ -209,7 +211,7 @@ impl<'a> Live<'a> {
                 self.status.missing_frames += first - self.next;
             }
             spikes = self.flush()?;
-            self.restart(first);
+            self.restart(first)?;
         }
         while !bytes.is_empty() {
             let (head, rest) = bytes.split_at(bytes.len().min(self.room() * sample_type.bytes()));
@@ -229,7 +231,7 @@ impl<'a> Live<'a> {
         while self.first < self.next && self.residual.frame(self.residual.horizon()) < self.next as i64 {
             self.advance(&mut spikes)?;
         }
-        self.restart(self.next);
+        self.restart(self.next)?;
         Ok(spikes)
     }
 
@@ -252,7 +254,7 @@ impl<'a> Live<'a> {
     pub fn status(&self) -> LiveStatus {
         let Self { model, forward, noise, search, status, .. } = self;
         LiveStatus {
-            blanked_frames: forward.blanked_frames,
+            blanked_frames: forward.blanked_frames(),
             transients: search.transients,
             faulty_columns: forward.faulty().map(|channel| model.preprocessing.channels[channel].column).collect(),
             noise: noise.typical(),
@@ -351,19 +353,23 @@ impl<'a> Live<'a> {
         let forward = self.forward.apply(&self.waiting, &self.pool)?;
         self.residual.advance(forward);
         self.waiting.clear();
-        let found = self.search.step(&mut self.residual, self.noise.variances(), self.first..self.next, &self.pool)?;
+        let blanking = &mut self.forward.blanking;
+        blanking.forget_before(self.residual.frame(0));
+        let span = self.first..self.next;
+        let found = self.search.step(&mut self.residual, self.noise.variances(), blanking, span, &self.pool)?;
         self.status.spikes += found.len() as u64;
         spikes.extend(found);
         Ok(())
     }
 
     /// Begins a stretch. What is known of the drift and the noise is kept.
-    fn restart(&mut self, first: u64) {
+    fn restart(&mut self, first: u64) -> Result<()> {
         self.first = first;
         self.next = first;
-        self.forward.restart();
+        self.forward.restart(first as i64)?;
         self.residual.restart(first as i64 - self.forward.lag() as i64);
         self.search.restart();
         self.tracker.restart();
+        Ok(())
     }
 }

@@ -18,6 +18,7 @@ const PROVISIONAL_MS: f64 = 1.5;
 /// The search reaches this far back into the step before, for a spike that it then placed just past the horizon.
 const OVERLAP_MS: f64 = 0.3;
 
+#[derive(Clone)]
 pub(super) struct Residual {
     /// `[channel, sample]`.
     values: Vec<f32>,
@@ -79,6 +80,10 @@ impl Residual {
 
     pub fn values(&self) -> &[f32] {
         &self.values
+    }
+
+    pub fn row(&self, channel: usize) -> &[f32] {
+        &self.values[channel * self.width..][..self.width]
     }
 
     pub fn step(&self) -> usize {

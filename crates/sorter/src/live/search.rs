@@ -4,12 +4,11 @@ use std::{collections::BTreeMap, ops::Range};
 
 use rayon::ThreadPool;
 use spikecube_analysis::curate::DUPLICATE_MS;
-use spikecube_base::dot;
 use spikecube_core::{Device, Staging};
 use spikecube_model::SortModel;
 use spikecube_synapse::matching::{Match, Template, TemplateSet, match_templates};
 
-use super::{LiveSpike, residual::Residual};
+use super::{LiveSpike, blanking::Blanking, residual::Residual, threshold::Threshold};
 use crate::{Result, matcher::Subtractor};
 
 /// Calls that compile the kernels and fill the device's pools.
@@ -43,6 +42,7 @@ pub(super) struct Search<'a> {
     model: &'a SortModel,
     subtractor: Subtractor<'a>,
     chosen: Chosen,
+    threshold: Threshold,
     pub scales: Vec<f32>,
     /// What earlier steps subtracted within a template's length, by samples from that far before the window.
     recent: Vec<Match>,
@@ -61,6 +61,7 @@ impl<'a> Search<'a> {
         let every_template = std::mem::replace(&mut subtractor.set, chosen.set.subset(&[])?);
         let search = Self {
             device: device.clone(),
+            threshold: Threshold::new(&model.preprocessing),
             scales: amplitude_scales(model),
             recent: Vec::new(),
             latest: BTreeMap::new(),
@@ -110,6 +111,7 @@ impl<'a> Search<'a> {
         &mut self,
         residual: &mut Residual,
         variances: &[f32],
+        blanking: &Blanking,
         span: Range<u64>,
         pool: &ThreadPool,
     ) -> Result<Vec<LiveSpike>> {
@@ -118,11 +120,19 @@ impl<'a> Search<'a> {
         let search = || self.matches(residual.shape(), residual.values());
         // Waking a thread would take a good part of a device's step.
         let mut matches = if self.device.is_host() { pool.install(search) } else { search() }?;
-        matches.retain(|spike| spike.sample < horizon + preprocessing.samples_in(JUDGED_MS) as u32);
         for spike in matches.iter().filter(|spike| spike.sample < horizon) {
             residual.subtract(spike, self.template(spike));
         }
-        matches.retain(|spike| self.passes(spike, variances));
+        let mut left = residual.clone();
+        for spike in matches.iter().filter(|spike| spike.sample >= horizon) {
+            left.subtract(spike, self.template(spike));
+        }
+        let judged = horizon + preprocessing.samples_in(JUDGED_MS) as u32;
+        matches.retain(|spike| {
+            spike.sample < judged
+                && !blanking.covers(residual.frame(spike.sample as usize))
+                && self.subtractor.passes(spike, self.threshold.variance(spike, self.template(spike), &left, variances))
+        });
 
         let mut spikes = Vec::new();
         for spike in self.without_transients(matches, residual) {
@@ -145,19 +155,6 @@ impl<'a> Search<'a> {
             !is_second
         });
         Ok(spikes)
-    }
-
-    /// Whether a match passes its threshold in the noise that its channels have now.
-    fn passes(&self, spike: &Match, variances: &[f32]) -> bool {
-        let template = self.template(spike);
-        let variances = template.channels().iter().map(|&channel| variances[channel as usize]);
-        if variances.clone().all(|variance| variance == 1.0) {
-            return true;
-        }
-        let energies = template.waveform().chunks(self.model.preprocessing.samples()).map(|row| dot(row, row));
-        let variance =
-            energies.zip(variances).map(|(energy, variance)| energy * variance).sum::<f32>() / template.energy();
-        spike.gain > variance * (self.subtractor.options.min_gain + template.cost())
     }
 
     /// The matches before the horizon that are no part of a transient, which may have begun in an earlier step.

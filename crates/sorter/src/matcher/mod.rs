@@ -9,7 +9,7 @@ use std::ops::Range;
 pub use history::NoiseLevels;
 use rayon::prelude::*;
 pub use sample::FeatureSample;
-use spikecube_base::add_scaled;
+use spikecube_base::{add_scaled, dot};
 use spikecube_core::Device;
 use spikecube_model::{Fault, Preprocessing, SortModel, SpikeTable, UnitTemplate, Warning};
 use spikecube_synapse::{Neighbourhoods, Spikes, features::Basis};
@@ -28,6 +28,9 @@ pub const FEATURE_COMPONENTS: usize = 3;
 const FEATURE_CHANNELS: usize = 12;
 /// The main channel weighs at least this in a position, so that a spike with no likeness to its template has one.
 const LEAST_WEIGHT: f64 = 1e-6;
+/// A match may have been fitted to an artefact if its features leave this multiple of the noise's variance. That is then
+/// the noise which it must stand out from.
+const MOST_LEFT: f32 = 4.0;
 /// More spikes a second than this, for each channel, are not from neurons.
 const MOST_SPIKES_HZ: f64 = 300.0;
 /// A channel is named if its noise rises by this factor for a chunk.
@@ -185,12 +188,20 @@ impl<'a> Matcher<'a> {
         let found = self.subtractor.subtract(&mut whitened, &chunk.own)?;
         let peaks = found.spikes.iter().map(|spike| (spike.sample, templates[spike.template as usize].channels[0]));
         let peaks = Spikes::from_pairs(whitened.traces.device(), peaks)?;
-        let mut features = self.basis.transform(&whitened.traces, &peaks, &self.near)?.to_vec()?;
+        let left = self.basis.transform(&whitened.traces, &peaks, &self.near)?.to_vec()?;
 
         let mut matched = Matched { span: chunk.span(), ..Matched::default() };
-        for (spike, features) in found.spikes.iter().zip(features.chunks_mut(FEATURE_COMPONENTS * self.near.width())) {
+        let mut all_features = Vec::with_capacity(left.len());
+        for (spike, left) in found.spikes.iter().zip(left.chunks(FEATURE_COMPONENTS * self.near.width())) {
             let template = spike.template as usize;
             let channel = templates[template].main_channel();
+            let variance = dot(left, left) / (FEATURE_COMPONENTS * self.near.of(channel).len()) as f32;
+            if variance > MOST_LEFT && !self.subtractor.passes(spike, variance) {
+                continue;
+            }
+            let first = all_features.len();
+            all_features.extend_from_slice(left);
+            let features = &mut all_features[first..];
             let subtracted = &self.subtracted[template][self.subtractor.bin(template, &whitened)];
             add_scaled(features, subtracted, spike.amplitude);
             let [x, y] = self.position(features, subtracted, channel);
@@ -211,7 +222,7 @@ impl<'a> Matcher<'a> {
             let own = stretch.start.max(chunk.own.start)..stretch.end.min(chunk.own.end);
             matched.blanked.extend((!own.is_empty()).then(|| chunk.frame(own.start)..chunk.frame(own.end)));
         }
-        Ok(Pushed { matched, features })
+        Ok(Pushed { matched, features: all_features })
     }
 
     /// The centre of mass of what a spike's features share with its template's, in which noise averages out.

@@ -1,6 +1,6 @@
 //! Subtracting from a chunk each template's waveform for the displacement at that time.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::ops::Range;
 
 use rayon::prelude::*;
 use spikecube_base::dot;
@@ -11,7 +11,7 @@ use spikecube_synapse::matching::{Match, MatchOptions, Template, TemplateSet, ma
 use crate::{
     Result,
     detect::window,
-    preprocess::{Mixing, Whitened},
+    preprocess::{Mixing, Whitened, mixed_rows},
 };
 
 /// A match that explains this multiple of its template's energy is part of something over 5 times the template's size.
@@ -58,8 +58,7 @@ fn mixed(template: &Template, mixings: &[Mixing]) -> Result<Template> {
     }
     let main = template.channels()[0];
     let samples = template.waveform().len() / template.channels().len();
-    let rows = template.channels().iter().copied().zip(template.waveform().chunks(samples).map(<[f32]>::to_vec));
-    let mut rows: BTreeMap<u32, Vec<f32>> = mixings.iter().fold(rows.collect(), |rows, mixing| mixing.mix(&rows));
+    let mut rows = mixed_rows(template.channels(), template.waveform(), mixings);
     let mut channels = vec![main];
     let mut waveform = rows.remove(&main).unwrap_or_else(|| vec![0.0; samples]);
     for (channel, row) in rows.into_iter().filter(|(_, row)| dot(row, row) >= KEPT_ENERGY) {
@@ -113,6 +112,12 @@ impl<'a> Subtractor<'a> {
         self.templates.bins.of(whitened.displacement_um[self.templates.list[template].main_channel()])
     }
 
+    /// Whether a match passes its template's threshold in noise of this variance.
+    pub fn passes(&self, spike: &Match, variance: f32) -> bool {
+        let cost = self.each[spike.template as usize * self.templates.bins.count].cost();
+        variance == 1.0 || spike.gain > variance * (self.options.min_gain + cost)
+    }
+
     /// Subtracts every spike from a chunk's traces, and gives those at its `own` samples.
     pub fn subtract(&self, whitened: &mut Whitened, own: &Range<usize>) -> Result<Subtracted> {
         if self.templates.list.is_empty() {
@@ -134,8 +139,7 @@ impl<'a> Subtractor<'a> {
         let mut matches = match_templates(&mut whitened.traces, set, &self.options)?.to_vec()?;
         matches.retain(|spike| {
             let channel = self.templates.list[spike.template as usize].main_channel();
-            let variance = whitened.variance(channel, spike.sample as usize);
-            variance == 1.0 || spike.gain > variance * (self.options.min_gain + chosen[spike.template as usize].cost())
+            self.passes(spike, whitened.variance(channel, spike.sample as usize))
         });
         if let Some(offsets) = &self.peak_offsets {
             for spike in &mut matches {

@@ -102,7 +102,7 @@ pub(crate) struct Event {
 }
 
 /// Cells in a row that are loud on most of a region.
-struct Candidate {
+pub(crate) struct Candidate {
     cells: Range<usize>,
     loudest: usize,
     power: f32,
@@ -158,8 +158,9 @@ impl ArtefactFinder {
             .collect()
     }
 
-    /// `powers` is `[channel, cell]`. Where regions overlap in time, the one that is loudest on average stands for all.
-    fn candidates(&self, powers: &[f32], levels: &Levels) -> Vec<Candidate> {
+    /// `powers` is `[channel, cell]`, and `level` gives the noise around a channel and sample as a multiple of the usual.
+    /// Where regions overlap in time, the one that is loudest on average stands for all.
+    pub fn candidates(&self, powers: &[f32], level: impl Fn(usize, usize) -> f32) -> Vec<Candidate> {
         let cells = powers.len() / self.floors.len();
         let mut all = Vec::new();
         for (region, Region { channels, .. }) in self.regions.iter().enumerate() {
@@ -174,7 +175,7 @@ impl ArtefactFinder {
             // In a bout of noise, loud is louder.
             let is_loud = |cell: usize| {
                 let beyond_bout = |&&channel: &&usize| {
-                    let floor = self.floors[channel] * levels.around(channel, cell * self.meter.cell);
+                    let floor = self.floors[channel] * level(channel, cell * self.meter.cell);
                     powers[channel * cells + cell] > LOUD_CELL * floor
                 };
                 is_most(counts[cell] as usize) && is_most(channels.iter().filter(beyond_bout).count())
@@ -206,15 +207,19 @@ impl ArtefactFinder {
 
     /// The artefacts in filtered, unreferenced traces, in order. `powers` and `levels` are theirs.
     pub fn find(&self, traces: &Buffer<f32, 2>, powers: &Buffer<f32, 2>, levels: &Levels) -> Result<Vec<Event>> {
-        let samples = self.samples();
-        let cell = self.meter.cell;
-        if self.regions.is_empty() || traces.shape()[1] < samples {
+        if self.regions.is_empty() || traces.shape()[1] < self.samples() {
             return Ok(Vec::new());
         }
-        let candidates = self.candidates(&powers.to_vec()?, levels);
+        self.judge(traces, &self.candidates(&powers.to_vec()?, |channel, sample| levels.around(channel, sample)))
+    }
+
+    /// The artefacts among the `candidates` of traces that hold a whole window.
+    pub fn judge(&self, traces: &Buffer<f32, 2>, candidates: &[Candidate]) -> Result<Vec<Event>> {
         if candidates.is_empty() {
             return Ok(Vec::new());
         }
+        let samples = self.samples();
+        let cell = self.meter.cell;
         let first = |candidate: &Candidate| {
             (candidate.loudest * cell).saturating_sub(cell / 2).min(traces.shape()[1] - samples)
         };

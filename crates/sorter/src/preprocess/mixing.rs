@@ -64,7 +64,7 @@ impl Mixing {
     }
 
     /// What it makes of a waveform, given as each channel's row.
-    pub fn mix(&self, waveform: &BTreeMap<u32, Vec<f32>>) -> BTreeMap<u32, Vec<f32>> {
+    fn mix(&self, waveform: &BTreeMap<u32, Vec<f32>>) -> BTreeMap<u32, Vec<f32>> {
         let mut mixed = BTreeMap::new();
         for (&source, row) in waveform {
             for &(channel, weight) in &self.columns[source as usize] {
@@ -73,6 +73,28 @@ impl Mixing {
         }
         mixed
     }
+}
+
+/// What `mixings` make of a waveform, `[channel, sample]`: the row of each channel that it then reaches.
+pub(crate) fn mixed_rows(channels: &[u32], waveform: &[f32], mixings: &[Mixing]) -> BTreeMap<u32, Vec<f32>> {
+    let rows = waveform.chunks(waveform.len() / channels.len()).map(<[f32]>::to_vec);
+    mixings.iter().fold(channels.iter().copied().zip(rows).collect(), |rows, mixing| mixing.mix(&rows))
+}
+
+/// For each channel, those that share most of its noise and artefacts, ascending and with itself.
+fn companions(probe: &Probe) -> Vec<Vec<usize>> {
+    let shanks = probe.channels_by_shank();
+    let nearest = |channel: usize| {
+        let own = &shanks[&probe.shanks()[channel]];
+        let others = if own.len() < SMALL_SHANK { (0..probe.channels()).collect() } else { own.clone() };
+        let mut others: Vec<(f64, usize)> =
+            others.into_iter().map(|other| (probe.distance(channel, other), other)).collect();
+        others.sort_by(|a, b| a.0.total_cmp(&b.0).then(a.1.abs_diff(channel).cmp(&b.1.abs_diff(channel))));
+        let mut sources: Vec<usize> = others.into_iter().take(SOURCES).map(|(_, other)| other).collect();
+        sources.sort_unstable();
+        sources
+    };
+    (0..probe.channels()).into_par_iter().map(nearest).collect()
 }
 
 /// Makes mixings for one probe.
@@ -85,19 +107,8 @@ pub(super) struct Mixer {
 
 impl Mixer {
     pub fn new(probe: &Probe, noise: Vec<f64>) -> Self {
-        let shanks = probe.channels_by_shank();
-        let nearest = |channel: usize| {
-            let own = &shanks[&probe.shanks()[channel]];
-            let others = if own.len() < SMALL_SHANK { (0..probe.channels()).collect() } else { own.clone() };
-            let mut others: Vec<(f64, usize)> =
-                others.into_iter().map(|other| (probe.distance(channel, other), other)).collect();
-            others.sort_by(|a, b| a.0.total_cmp(&b.0).then(a.1.abs_diff(channel).cmp(&b.1.abs_diff(channel))));
-            let mut sources: Vec<usize> = others.into_iter().take(SOURCES).map(|(_, other)| other).collect();
-            sources.sort_unstable();
-            sources
-        };
         let noise = noise.into_iter().map(|noise| if noise > 0.0 { noise } else { 1.0 }).collect();
-        Self { sources: (0..probe.channels()).into_par_iter().map(nearest).collect(), noise }
+        Self { sources: companions(probe), noise }
     }
 
     /// The rows of `matrix(sources)` for the channels that are `wanted`. Channels with the same sources share one.

@@ -15,14 +15,14 @@ mod stimuli;
 
 use std::ops::Range;
 
-pub(crate) use artefacts::Region;
+pub(crate) use artefacts::{ArtefactFinder, Region};
 pub use clean::{Cleaned, Cleaner, margin};
 pub(crate) use clean::{
     DELAY_RADIUS, RINGING_PERIODS, band_design, band_pass, only_stuck, tone_filter, whitening_in_time, whitening_reach,
 };
 pub(crate) use kept::KeptTraces;
 use mixing::Mixer;
-pub(crate) use mixing::Mixing;
+pub(crate) use mixing::{Mixing, mixed_rows};
 pub(crate) use mover::{Mover, spacing_um};
 pub(crate) use noise::{BLOCK_CELLS, LOUD_BLOCK, LOUD_CHUNK, Levels, Meter};
 use spikecube_core::{Buffer, Device};
@@ -81,11 +81,6 @@ impl Whitened {
             mixings: self.mixings.clone(),
             left: self.left.clone(),
         })
-    }
-
-    /// Whether a spike on these channels looks other than usual in this chunk.
-    pub(crate) fn is_mixed(&self, channels: &[u32]) -> bool {
-        self.mixings.iter().any(|mixing| mixing.changes(channels))
     }
 
     /// The variance of the noise at a place and moment, which thresholds are multiples of: 1 unless it is clearly more,

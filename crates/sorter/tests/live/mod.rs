@@ -162,6 +162,27 @@ fn a_failed_channel_saturation_and_more_noise_make_no_false_spikes() {
 }
 
 #[test]
+fn artefacts_and_the_start_of_a_bout_of_noise_make_no_false_spikes() {
+    let (recording, sorted) = &*SHANK;
+    let noise = 1.0 / sorted.model.preprocessing.channels[0].gain;
+    let mut quiet = scene(shank().probe, 4.0, &[]);
+    quiet.population.seed = 1;
+    let added = frames(&Recording::new(&quiet));
+    let step = |at: usize| {
+        let is_on = at / CHANNELS / (SECOND / 5) % 2 == 1;
+        if is_on { (noise * (60 + at % CHANNELS * 7 % 11 * 2) as f64) as i16 } else { 0 }
+    };
+    let bout = |at: usize| if at / CHANNELS % SECOND > SECOND * 9 / 10 { 4 * added[at] } else { 0 };
+    for spoiling in [&step as &dyn Fn(usize) -> i16, &bout] {
+        let values: Vec<i16> = frames(recording).iter().enumerate().map(|(at, own)| own + spoiling(at)).collect();
+        let (spikes, _) = run(&sorted.model, &values, &[SECOND]);
+        let is_false = |spike: &&LiveSpike| recording.truth.times().iter().all(|time| time.abs_diff(spike.sample) > 6);
+        assert!(spikes.iter().filter(is_false).count() <= 2, "{:?}", Vec::from_iter(spikes.iter().filter(is_false)));
+        assert_agrees(&spikes, &recording.truth, 0.85);
+    }
+}
+
+#[test]
 fn a_tone_of_the_model_is_taken_out() {
     let (recording, sorted) = &*SHANK;
     let mut model = sorted.model.clone();
