@@ -139,7 +139,7 @@ impl Search {
     }
 }
 
-#[multiversion(targets("x86_64+avx2+fma"))]
+#[multiversion(targets("x86_64+avx512f+avx512vl+fma", "x86_64+avx2+fma"))]
 fn renew(search: &mut Search, blocks: Range<usize>, member: &Member, options: &MatchOptions, plan: Plan) {
     search.offers.extract_if(blocks.clone(), |_, _| true).for_each(drop);
     for block in blocks.clone() {

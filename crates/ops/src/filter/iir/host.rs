@@ -74,7 +74,7 @@ fn steady(sections: &[[f64; 6]], mut level: Lanes) -> Vec<State> {
     sections.iter().map(settle).collect()
 }
 
-#[multiversion(targets("x86_64+avx2+fma"))]
+#[multiversion(targets("x86_64+avx512f+avx512vl+fma", "x86_64+avx2+fma"))]
 fn recur(sections: &[[f64; 6]], states: &mut [State], block: &mut [Lanes]) {
     const FUSED: bool = target_cfg_f!(any(target_feature = "fma", target_arch = "aarch64"));
     for (&[b0, b1, b2, _, a1, a2], state) in sections.iter().zip(states) {

@@ -26,7 +26,7 @@ pub(super) fn multiply<F: Real>(blocks: &Blocks<F::Sum>, traces: &[F], samples: 
     for_each_strip(product, samples, SPAN, |packed, first, rows| strip(blocks, traces, samples, first, packed, rows));
 }
 
-#[multiversion(targets("x86_64+avx2+fma"))]
+#[multiversion(targets("x86_64+avx512f+avx512vl+fma", "x86_64+avx2+fma"))]
 fn strip<F: Real>(
     blocks: &Blocks<F::Sum>,
     traces: &[F],

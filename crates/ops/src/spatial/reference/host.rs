@@ -38,7 +38,7 @@ struct Scratch<K> {
 #[repr(align(64))]
 struct Digits([i16; LANES]);
 
-#[multiversion(targets("x86_64+avx2+fma"))]
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512vl+fma", "x86_64+avx2+fma"))]
 fn strip<F: Real, K: Key>(scratch: &mut Scratch<K>, rows: &mut [&mut [F]], groups: &[Group], centre: Centre) {
     let len = rows[0].len();
     for Group { voters, masked } in groups {
