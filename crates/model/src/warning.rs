@@ -148,7 +148,7 @@ impl fmt::Display for Warning {
             ),
             Self::ArtefactUnits { units } => {
                 let named = listed(units.iter().map(|unit| format!("unit {unit}")), ", ");
-                write!(f, "these have a footprint or a timing that no neuron has, and are labelled noise: {named}")
+                write!(f, "these have a mark that no neuron has, and are labelled noise: {named}")
             }
             Self::MotionOff { shanks, of } => match &shanks[..] {
                 [] => Ok(()),

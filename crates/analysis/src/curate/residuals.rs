@@ -23,8 +23,6 @@ const LOCKED_MS: f64 = 0.07;
 /// One that is not faint keeps it to within this, in this share of its pairs. The most exact synapse varies by more.
 const EXACT_MS: f64 = 0.035;
 const LEAST_EXACT: f64 = 0.8;
-/// What collisions leave is less exact, and comes with fewer of the leader's spikes than this share, which a driven neuron has.
-const LEAST_ANSWERED: f64 = 0.1;
 /// A template is faint under this size, in standard deviations of the noise. Its spikes' times are then too uncertain to
 /// show a lock, and those that nothing leads may be noise.
 pub(super) const FAINT_NORM: f32 = 10.0;
@@ -166,8 +164,7 @@ pub fn residual_units(
             let is_locked = locked as f64 > TIMES_CHANCE * locked_by_chance + SPARE_PAIRS
                 && locked as f64 > MOST_LED * (lags.len() as f64 - chance).max(MOST_LED * own.len() as f64);
             let is_exact = commonest(&lags, exactness).1 as f64 >= LEAST_EXACT * (lags.len() as f64 - chance);
-            let is_rare = (lags.len() as f64) < LEAST_ANSWERED * train.len() as f64;
-            let is_part = is_locked && (is_faint || is_exact || is_rare);
+            let is_part = is_locked && (is_faint || is_exact);
             let lies_under =
                 distance <= preprocessing.radius_um && lags.len() as f64 > TIMES_CHANCE * chance + SPARE_PAIRS;
             let is_variation = lies_under && (is_faint || norms[unit] < VARIATION * norms[other]);

@@ -11,7 +11,6 @@ mod group;
 pub(crate) mod layout;
 mod merge;
 mod observe;
-mod overlaps;
 mod split;
 mod survey;
 mod twins;
@@ -19,7 +18,7 @@ mod twins;
 use std::sync::Arc;
 
 use rayon::prelude::*;
-use spikecube_analysis::curate::{REACH_UM, collided_units, composite_units, residual_units};
+use spikecube_analysis::curate::{REACH_UM, collided_units, composite_units, overlapped_units, residual_units};
 use spikecube_core::Device;
 use spikecube_model::{DisplacementBins, Matching, Preprocessing, ProbeMotion, Templates, UnitTemplate, Warning};
 use spikecube_synapse::{
@@ -187,12 +186,12 @@ impl<'a> Learner<'a> {
     ) -> Result<Vec<Cluster>> {
         let probe = self.preprocessor.probe();
         let residuals = residual_units(known, &observed.trains, frames, probe, self.preprocessing)?;
+        let overlapped = overlapped_units(known, &observed.trains, probe, self.preprocessing)?;
         let is_dropped = |index: usize| {
             // In an earlier round, a template with a few poor matches may still grow into a neuron's.
-            let is_of_overlaps =
-                is_last && overlaps::is_of_overlaps(index, known, &observed.trains, frames, probe, self.preprocessing);
+            let is_overlapped = overlapped[index] && (is_last || observed.trains[index].len() >= FEWEST_POINTS);
             let is_twin = twins::is_twin(index, known, &observed.whereabouts, &self.merge_rule(), probe)?;
-            Ok(residuals[index].is_some() || is_of_overlaps || is_twin)
+            Ok(residuals[index].is_some() || is_overlapped || is_twin)
         };
         let dropped: Vec<bool> = (0..known.len()).into_par_iter().map(is_dropped).collect::<Result<_>>()?;
         split::split(device, observed, known, &dropped, self)

@@ -1,0 +1,86 @@
+//! Overlapped templates: those that were learnt from what collisions leave, and explain no spike alone.
+
+use rayon::prelude::*;
+use spikecube_base::ensure;
+use spikecube_model::{Preprocessing, Probe, UnitTemplate};
+
+use super::Places;
+use crate::{
+    Result,
+    merge::{check_order, has_spike_near},
+};
+
+/// A template with no more spikes than this may have the company of any that has more.
+const FEW_SPIKES: usize = 20;
+/// Another's company counts only if it fires this many times as often: a driven neuron answers more of its driver's spikes.
+const BUSIER: usize = 10;
+/// A neuron is alone at least this share as often as it would be by chance.
+const LEAST_ALONE: f64 = 0.15;
+/// Chance is measured this many windows away: past a neuron's own burst, and within a network's.
+const FLANK_WINDOWS: [i64; 4] = [-8, -5, 5, 8];
+/// A neuron would always be in company by no more than this chance.
+const CHANCE: f64 = 1e-3;
+
+/// Whether the spikes `own` lie within `window` of one in the ascending `others` nearly always, and not by chance.
+fn is_never_alone(own: &[u64], others: &[&[u64]], window: u64) -> bool {
+    let alone = |windows: i64| {
+        let times = own.iter().map(move |time| time.saturating_add_signed(windows * window as i64));
+        times.filter(|&time| !others.iter().any(|train| has_spike_near(train, time, window)))
+    };
+    let spikes = own.len() as f64;
+    // Most neurons need be followed no further than this.
+    if alone(0).nth((LEAST_ALONE * spikes) as usize).is_some() {
+        return false;
+    }
+    let by_chance = FLANK_WINDOWS.into_iter().flat_map(alone).count() as f64 / FLANK_WINDOWS.len() as f64;
+    (1.0 - by_chance / spikes).powf(spikes) < CHANCE && alone(0).count() as f64 <= LEAST_ALONE * by_chance
+}
+
+/// Which templates needed far busier ones beside them to explain the traces, at nearly every spike of their ascending `trains`.
+///
+/// Fails unless there is a train for each, and on times that decrease.
+pub fn overlapped_units(
+    templates: &[UnitTemplate],
+    trains: &[Vec<u64>],
+    probe: &Probe,
+    preprocessing: &Preprocessing,
+) -> Result<Vec<bool>> {
+    ensure!(trains.len() == templates.len(), "{} trains for {} templates", trains.len(), templates.len());
+    trains.iter().try_for_each(|train| check_order(train))?;
+    let places = Places::of_templates(probe, templates);
+    let is_overlapped = |unit: usize| {
+        let own = &trains[unit];
+        let fewest = if own.len() <= FEW_SPIKES { FEW_SPIKES } else { BUSIER * own.len() };
+        let near = places.near(unit, preprocessing.radius_um).into_iter().map(|other| &trains[other][..]);
+        let busier: Vec<&[u64]> = near.filter(|train| train.len() > fewest).collect();
+        is_never_alone(own, &busier, preprocessing.samples() as u64)
+    };
+    Ok((0..templates.len()).into_par_iter().map(is_overlapped).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spikes_that_nearly_all_have_company_are_overlaps() {
+        let busy: Vec<u64> = (1..2_000).map(|spike| spike * 1_000).collect();
+        let judge = |beside: usize, alone: usize| {
+            let lags = [vec![25; beside], vec![500; alone]].concat();
+            let own: Vec<u64> = busy.iter().zip(lags).map(|(time, lag)| time + lag).collect();
+            is_never_alone(&own, &[&busy], 50)
+        };
+        assert!(judge(6, 0));
+        assert!(judge(36, 3));
+        assert!(!judge(5, 1), "one of a few is alone");
+        assert!(!judge(30, 9), "it also fires alone");
+    }
+
+    #[test]
+    fn a_neuron_that_fires_only_in_the_bursts_of_a_network_is_no_overlap() {
+        let bursts = (1..50).map(|burst| burst * 100_000);
+        let network: Vec<u64> = bursts.clone().flat_map(|start| (start..start + 2_000).step_by(80)).collect();
+        let own: Vec<u64> = bursts.map(|start| start + 1_010).collect();
+        assert!(!is_never_alone(&own, &[&network], 50));
+    }
+}
