@@ -25,7 +25,7 @@ pub use merges::{
     take_turns_with_drift,
 };
 use merges::{LEAST_COSINE_ACROSS_DRIFT, LEAST_COSINE_IN_BURSTS};
-pub use overlaps::overlapped_units;
+pub use overlaps::{entangled_units, overlapped_units};
 pub use places::Places;
 use rayon::prelude::*;
 use residuals::FAINT_NORM;
@@ -71,7 +71,6 @@ pub fn assign_units(
     // NaN without spikes.
     let missed: Vec<f64> = amplitudes.into_par_iter().zip(templates).map(missed).collect();
     let residual = residual_units(templates, &trains, frames, &probe, preprocessing)?;
-    let overlapped = overlapped_units(templates, &trains, &probe, preprocessing)?;
     let edges = preprocessing.stimulus_edges();
     // No subtraction is exact, and what one leaves of a stimulus is a residual too.
     let is_left_of_stimuli = |template: usize| {
@@ -79,10 +78,7 @@ pub fn assign_units(
             && lies_at(&trains[template], &edges, preprocessing.sample_rate)
     };
     let is_unit = |template: usize| {
-        residual[template].is_none()
-            && !overlapped[template]
-            && missed[template] < BACKGROUND_MISSED
-            && !is_left_of_stimuli(template)
+        residual[template].is_none() && missed[template] < BACKGROUND_MISSED && !is_left_of_stimuli(template)
     };
     let mut owners: Vec<Option<usize>> =
         (0..templates.len()).map(|template| is_unit(template).then_some(template)).collect();
@@ -118,6 +114,9 @@ pub fn assign_units(
             owners.iter_mut().filter(|owner| **owner == Some(gone)).for_each(|owner| *owner = Some(kept));
         }
     }
-    let kept: Vec<usize> = (0..owners.len()).filter(|&template| owners[template] == Some(template)).collect();
+    // Only now has each neuron all its spikes, in the train of one template.
+    let overlapped = overlapped_units(templates, &trains, &probe, preprocessing)?;
+    let is_kept = |&template: &usize| owners[template] == Some(template) && !overlapped[template];
+    let kept: Vec<usize> = (0..owners.len()).filter(is_kept).collect();
     Ok(owners.iter().map(|owner| kept.binary_search(&(*owner)?).ok().map(|unit| unit as u32)).collect())
 }

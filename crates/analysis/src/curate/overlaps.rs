@@ -4,7 +4,7 @@ use rayon::prelude::*;
 use spikecube_base::ensure;
 use spikecube_model::{Preprocessing, Probe, UnitTemplate};
 
-use super::Places;
+use super::{Places, Residual};
 use crate::{
     Result,
     merge::{check_order, has_spike_near},
@@ -36,6 +36,11 @@ fn is_never_alone(own: &[u64], others: &[&[u64]], window: u64) -> bool {
     (1.0 - by_chance / spikes).powf(spikes) < CHANCE && alone(0).count() as f64 <= LEAST_ALONE * by_chance
 }
 
+fn check(templates: &[UnitTemplate], trains: &[Vec<u64>]) -> Result<()> {
+    ensure!(trains.len() == templates.len(), "{} trains for {} templates", trains.len(), templates.len());
+    trains.iter().try_for_each(|train| check_order(train))
+}
+
 /// Which templates needed far busier ones beside them to explain the traces, at nearly every spike of their ascending `trains`.
 ///
 /// Fails unless there is a train for each, and on times that decrease.
@@ -45,17 +50,53 @@ pub fn overlapped_units(
     probe: &Probe,
     preprocessing: &Preprocessing,
 ) -> Result<Vec<bool>> {
-    ensure!(trains.len() == templates.len(), "{} trains for {} templates", trains.len(), templates.len());
-    trains.iter().try_for_each(|train| check_order(train))?;
+    check(templates, trains)?;
     let places = Places::of_templates(probe, templates);
     let is_overlapped = |unit: usize| {
         let own = &trains[unit];
         let fewest = if own.len() <= FEW_SPIKES { FEW_SPIKES } else { BUSIER * own.len() };
         let near = places.near(unit, preprocessing.radius_um).into_iter().map(|other| &trains[other][..]);
         let busier: Vec<&[u64]> = near.filter(|train| train.len() > fewest).collect();
-        is_never_alone(own, &busier, preprocessing.samples() as u64)
+        let window = preprocessing.samples() as u64;
+        // Beside fast neurons nearly any time has company within a whole window, so only the half can tell.
+        [window, window / 2].into_iter().any(|window| is_never_alone(own, &busier, window))
     };
     Ok((0..templates.len()).into_par_iter().map(is_overlapped).collect())
+}
+
+/// Which templates are overlapped if the company of their like counts too: rare ones that are never alone, and `residuals`.
+///
+/// Templates that were learnt from the collisions of fast neurons make up for each other's errors, and so would stay for good.
+/// A neuron is entangled neither with its own residuals, nor with a driver that also fires alone. Fails as
+/// [`overlapped_units`] does, and unless there is a verdict on residuals for each template.
+pub fn entangled_units(
+    templates: &[UnitTemplate],
+    trains: &[Vec<u64>],
+    residuals: &[Option<Residual>],
+    probe: &Probe,
+    preprocessing: &Preprocessing,
+) -> Result<Vec<bool>> {
+    ensure!(residuals.len() == templates.len(), "{} verdicts for {} templates", residuals.len(), templates.len());
+    check(templates, trains)?;
+    let places = Places::of_templates(probe, templates);
+    let is_busier = |other: usize, unit: usize| trains[other].len() > BUSIER * trains[unit].len();
+    let is_part = |other: usize, unit: usize| {
+        let is_locked = |own: Residual| own.leader == unit && 2 * own.locked >= trains[other].len();
+        other == unit || residuals[other].is_some_and(is_locked)
+    };
+    let leans = |unit: usize, on: &dyn Fn(usize) -> bool| {
+        let mut near = places.near(unit, preprocessing.radius_um);
+        near.retain(|&other| !is_part(other, unit) && on(other));
+        let others: Vec<&[u64]> = near.iter().map(|&other| &trains[other][..]).collect();
+        near.iter().any(|&other| is_busier(other, unit))
+            && is_never_alone(&trains[unit], &others, preprocessing.samples() as u64 / 2)
+    };
+    let units = || (0..templates.len()).into_par_iter();
+    let leaning: Vec<bool> = units().map(|unit| leans(unit, &|_| true)).collect();
+    let is_entangled = |unit: usize| {
+        leaning[unit] && leans(unit, &|other| is_busier(other, unit) || leaning[other] || residuals[other].is_some())
+    };
+    Ok(units().map(is_entangled).collect())
 }
 
 #[cfg(test)]

@@ -18,7 +18,9 @@ mod twins;
 use std::sync::Arc;
 
 use rayon::prelude::*;
-use spikecube_analysis::curate::{REACH_UM, collided_units, composite_units, overlapped_units, residual_units};
+use spikecube_analysis::curate::{
+    REACH_UM, collided_units, composite_units, entangled_units, overlapped_units, residual_units,
+};
 use spikecube_core::Device;
 use spikecube_model::{DisplacementBins, Matching, Preprocessing, ProbeMotion, Templates, UnitTemplate, Warning};
 use spikecube_synapse::{
@@ -39,6 +41,8 @@ use crate::{
 
 /// The fewest spikes of a unit, however short the recording.
 const FEWEST_SPIKES: f32 = 5.0;
+/// A template with no more spikes than this may lack most of its neuron's.
+const STILL_GROWING: usize = 20;
 /// A template reaches at most this many channels.
 const MOST_REACHED: usize = 128;
 /// The matched filter's footprints: a unit at the probe, near it, and far from it.
@@ -186,10 +190,14 @@ impl<'a> Learner<'a> {
     ) -> Result<Vec<Cluster>> {
         let probe = self.preprocessor.probe();
         let residuals = residual_units(known, &observed.trains, frames, probe, self.preprocessing)?;
-        let overlapped = overlapped_units(known, &observed.trains, probe, self.preprocessing)?;
+        // A neuron that is taken for entangled can be found again, but not after the last round.
+        let overlapped = match is_last {
+            true => overlapped_units(known, &observed.trains, probe, self.preprocessing)?,
+            false => entangled_units(known, &observed.trains, &residuals, probe, self.preprocessing)?,
+        };
         let is_dropped = |index: usize| {
             // In an earlier round, a template with a few poor matches may still grow into a neuron's.
-            let is_overlapped = overlapped[index] && (is_last || observed.trains[index].len() >= FEWEST_POINTS);
+            let is_overlapped = overlapped[index] && (is_last || observed.trains[index].len() > STILL_GROWING);
             let is_twin = twins::is_twin(index, known, &observed.whereabouts, &self.merge_rule(), probe)?;
             Ok(residuals[index].is_some() || is_overlapped || is_twin)
         };
