@@ -10,10 +10,12 @@ use crate::{
     merge::{check_order, has_spike_near},
 };
 
-/// A template with no more spikes than this may have the company of any that has more.
+/// A template with no more spikes than this may have the company of any that has more, anywhere in its window.
 const FEW_SPIKES: usize = 20;
 /// Another's company counts only if it fires this many times as often: a driven neuron answers more of its driver's spikes.
 const BUSIER: usize = 10;
+/// And only within this time: a busier template can also match the spikelets of a complex spike, which come later.
+const COLLISION_MS: f64 = 1.3;
 /// A neuron is alone at least this share as often as it would be by chance.
 const LEAST_ALONE: f64 = 0.15;
 /// Chance is measured this many windows away: past a neuron's own burst, and within a network's.
@@ -54,12 +56,13 @@ pub fn overlapped_units(
     let places = Places::of_templates(probe, templates);
     let is_overlapped = |unit: usize| {
         let own = &trains[unit];
-        let fewest = if own.len() <= FEW_SPIKES { FEW_SPIKES } else { BUSIER * own.len() };
+        let (fewest, window) = match own.len() <= FEW_SPIKES {
+            true => (FEW_SPIKES, preprocessing.samples()),
+            false => (BUSIER * own.len(), preprocessing.samples_in(COLLISION_MS)),
+        };
         let near = places.near(unit, preprocessing.radius_um).into_iter().map(|other| &trains[other][..]);
         let busier: Vec<&[u64]> = near.filter(|train| train.len() > fewest).collect();
-        let window = preprocessing.samples() as u64;
-        // Beside fast neurons nearly any time has company within a whole window, so only the half can tell.
-        [window, window / 2].into_iter().any(|window| is_never_alone(own, &busier, window))
+        is_never_alone(own, &busier, window as u64)
     };
     Ok((0..templates.len()).into_par_iter().map(is_overlapped).collect())
 }
@@ -89,7 +92,7 @@ pub fn entangled_units(
         near.retain(|&other| !is_part(other, unit) && on(other));
         let others: Vec<&[u64]> = near.iter().map(|&other| &trains[other][..]).collect();
         near.iter().any(|&other| is_busier(other, unit))
-            && is_never_alone(&trains[unit], &others, preprocessing.samples() as u64 / 2)
+            && is_never_alone(&trains[unit], &others, preprocessing.samples_in(COLLISION_MS) as u64)
     };
     let units = || (0..templates.len()).into_par_iter();
     let leaning: Vec<bool> = units().map(|unit| leans(unit, &|_| true)).collect();
