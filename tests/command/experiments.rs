@@ -36,6 +36,7 @@ pub const HOST_CASES: &[Case] = cases![
     a_cell_with_a_long_process_is_one_unit_and_costs_no_other,
     a_cell_with_a_wide_field_is_one_unit_and_costs_no_other,
     a_fast_cell_is_one_unit,
+    complex_spikes_are_a_unit_beside_the_simple_ones,
     a_cell_that_its_neighbour_drives_is_kept,
     a_tetrode_can_have_more_than_16_units,
 ];
@@ -375,6 +376,18 @@ fn a_fast_cell_is_one_unit(lab: &Lab) {
     options.population.given.push(GivenUnit::at(5, 12.0, train(0, 8.0, 0.0..15.0)));
     let signal = Signal::new(&options);
     lab.sort(&signal.save(lab), "out").assert_right(&signal.truth);
+}
+
+fn complex_spikes_are_a_unit_beside_the_simple_ones(lab: &Lab) {
+    let complex = train(0, 2.0, 0.0..20.0);
+    let mut simple = train(1, 60.0, 0.0..20.0);
+    simple.retain(|time| complex.iter().all(|other| time.abs_diff(*other) > 8 * MS));
+    let mut options = units_at(probes::neuropixels(12).unwrap(), 20.0, &[]);
+    options.population.given = vec![GivenUnit::at(5, 25.0, simple), GivenUnit::at(6, 30.0, complex.clone())];
+    let mut signal = Signal::new(&options);
+    let spikelets = complex.iter().flat_map(|time| [time + 2 * MS, time + 4 * MS]).collect();
+    overlay(&mut signal, options.probe, vec![GivenUnit::at(5, 10.0, spikelets)]);
+    lab.sort(&signal.save(lab), "out").assert_finds_all(&signal.truth);
 }
 
 fn a_cell_that_its_neighbour_drives_is_kept(lab: &Lab) {

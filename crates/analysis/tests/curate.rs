@@ -4,9 +4,9 @@ use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 use spikecube_analysis::curate::{
     Evidence, Footprint, LabelOptions, Residual, Rivalry, Rivals, absent_share, assign_units,
-    break_a_refractory_period, can_tell_by_footprint, collided_units, composite_units, is_wide_and_instant,
-    keeps_a_clock, label, lies_at, mirror_each_other, missed_fraction, residual_units, share_a_refractory_period,
-    similarities, take_turns_with_drift,
+    break_a_refractory_period, can_tell_by_footprint, collided_units, composite_units, entangled_units,
+    is_wide_and_instant, keeps_a_clock, label, lies_at, mirror_each_other, missed_fraction, overlapped_units,
+    residual_units, share_a_refractory_period, similarities, take_turns_with_drift,
 };
 use spikecube_base::{add_scaled, dot};
 use spikecube_model::{
@@ -477,6 +477,59 @@ mod collisions {
         let list = [template(10, 30.0), template_of(10, &whole)];
         let preprocessing = preprocessing();
         assert!(!collided_units(&list, &[20.0, 1000.0], &preprocessing.probe, &preprocessing).unwrap()[1]);
+    }
+}
+
+mod overlaps {
+    use super::*;
+
+    /// The verdicts on templates that lie beside a neuron of 80 Hz, whose own comes first: overlapped, and entangled.
+    fn judged(others: &[Vec<u64>]) -> [Vec<bool>; 2] {
+        let preprocessing = &preprocessing();
+        let probe = &preprocessing.probe;
+        let trains = [&[fast()], others].concat();
+        let templates: Vec<UnitTemplate> = (0..trains.len()).map(|unit| template(20 + unit, 40.0)).collect();
+        let residuals = vec![None; trains.len()];
+        [
+            overlapped_units(&templates, &trains, probe, preprocessing).unwrap(),
+            entangled_units(&templates, &trains, &residuals, probe, preprocessing).unwrap(),
+        ]
+    }
+
+    fn fast() -> Vec<u64> {
+        train(0, 80.0)
+    }
+
+    fn each(nth: usize, train: &[u64]) -> Vec<u64> {
+        train.iter().copied().step_by(nth).collect()
+    }
+
+    #[test]
+    fn a_rare_template_that_needs_a_fast_one_beside_it_is_dropped() {
+        assert_eq!(judged(&[following(&each(200, &fast()), 0.0, 0.3)]), [[false, true]; 2]);
+    }
+
+    #[test]
+    fn rare_templates_that_need_each_other_are_entangled() {
+        let first = train(1, 0.4);
+        let second = following(&first, 0.2, 0.3);
+        assert_eq!(judged(&[first, second]), [[false; 3], [false, true, true]]);
+    }
+
+    #[test]
+    fn a_driven_neuron_is_kept_if_it_answers_often_or_also_fires_alone() {
+        let seldom = following(&each(100, &fast()), 1.0, 0.1);
+        for driven in [following(&each(5, &fast()), 1.0, 0.1), joined(&seldom, &train(1, 0.4))] {
+            assert_eq!(judged(&[driven]), [[false; 2]; 2]);
+        }
+        let driver = train(1, 3.0);
+        let driven = following(&each(2, &driver), 1.0, 0.1);
+        assert_eq!(judged(&[driver, driven]), [[false; 3]; 2]);
+    }
+
+    #[test]
+    fn a_complex_spike_is_kept_though_a_fast_template_matches_its_spikelets() {
+        assert_eq!(judged(&[following(&each(60, &fast()), -1.8, 0.1)]), [[false; 2]; 2]);
     }
 }
 
