@@ -15,8 +15,8 @@ use crate::{
     preprocess::{Mixing, mixed_rows},
 };
 
-/// A twin loses the calm chunks to the whole template, whose share of spikes there is at least this many times its own.
-const CALMER: f32 = 10.0;
+/// In calm chunks a twin gets only some collisions: the whole template's share of spikes there is this many times its own.
+const CALMER: f32 = 3.0;
 
 /// The chunks that a template's spikes were in.
 #[derive(Clone, Default)]
@@ -51,7 +51,7 @@ impl Whereabouts {
     }
 }
 
-/// Whether a template is all but absent from calm chunks, and in the others would be merged with one that is not.
+/// Whether a template is rare in calm chunks, and in the others would be merged with one that is not.
 pub(super) fn is_twin(
     index: usize,
     templates: &[UnitTemplate],
