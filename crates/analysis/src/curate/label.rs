@@ -161,6 +161,7 @@ pub fn missed_fraction(amplitudes: &[f32], energy: f64, matching: &Matching) -> 
         let spread = (quantile(ONE_DEVIATION) - centre).max(1.0);
         share = (1.0 / (1.0 + (LOGISTIC_SLOPE * (centre - cut) / spread).exp())).min(MOST_MISSED);
     }
-    let near = sizes.partition_point(|&size| size < 2.0 * cut) as f64;
+    // One more, since seeing none does not show that there are none.
+    let near = sizes.partition_point(|&size| size < 2.0 * cut) as f64 + 1.0;
     share.min(near / (near + sizes.len() as f64))
 }
