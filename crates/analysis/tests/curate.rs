@@ -533,6 +533,29 @@ mod overlaps {
     }
 }
 
+#[test]
+fn a_unit_that_drift_takes_away_is_mua() {
+    let time = [0.25; 4];
+    assert_eq!(absent_share(&[0.5, 0.5, 0.0, 0.0], &time), 0.5);
+    assert_eq!(absent_share(&[0.45, 0.45, 0.05, 0.05], &time), 0.0, "a tenfold change of rate is no absence");
+    for (absent, expected) in [(0.5, Label::Mua), (0.1, Label::Good)] {
+        let mut evidence = Evidence::default();
+        evidence.spikes = 1000;
+        evidence.absent = absent;
+        evidence.is_near_an_end = true;
+        assert_eq!(label(&evidence, &LabelOptions::default()), expected);
+    }
+}
+
+#[test]
+fn a_busy_unit_has_a_lower_threshold() {
+    let matching = Matching::default();
+    let gain = |rate_hz: f64| matching.for_rate(rate_hz).threshold.powi(2);
+    assert_eq!([0.0, 0.2].map(gain), [matching.threshold.powi(2); 2]);
+    assert!((gain(1.0) - gain(10.0) - 2.0 * 10f64.ln()).abs() < 1e-9);
+    assert_eq!(gain(100.0), gain(1000.0));
+}
+
 mod units {
     use super::*;
 
