@@ -5,6 +5,10 @@ use std::ops::RangeInclusive;
 use multiversion::multiversion;
 use spikecube_base::{Result, dot, ensure};
 
+/// Products are summed in this many lanes, for this many lags at once: they fill 10 of AVX2's 16 registers.
+const LANES: usize = 16;
+const LAGS: usize = 5;
+
 /// Two waveforms on the channels that they share, at the lag that suits them best.
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[non_exhaustive]
@@ -70,7 +74,7 @@ pub fn compare_waveforms(a: (&[u32], &[f32]), b: (&[u32], &[f32]), lags: RangeIn
     ensure!(first <= last, "the lags {lags:?} hold none within the waveforms' {len} samples");
     // The shared rows end to end, with enough zeros between them that one long product serves for each lag.
     let gap = first.abs().max(last.abs()) as usize + 1;
-    let mut joined = [(); 2].map(|()| Vec::with_capacity(gap + a.0.len() * (len + gap)));
+    let mut joined = [(); 2].map(|()| Vec::with_capacity(2 * gap + a.0.len() * (len + gap) + LANES + LAGS));
     joined.iter_mut().for_each(|rows| rows.resize(gap, 0.0));
     for (channel, row) in a.0.iter().zip(a.1.chunks(len)) {
         let Some(at) = b.0.iter().position(|other| other == channel) else { continue };
@@ -79,25 +83,32 @@ pub fn compare_waveforms(a: (&[u32], &[f32]), b: (&[u32], &[f32]), lags: RangeIn
             rows.resize(rows.len() + gap, 0.0);
         }
     }
+    let shared = joined[0].len() / (len + gap);
+    let inner = (shared * (len + gap)).saturating_sub(gap).next_multiple_of(LANES);
+    let count = (last - first) as usize + 3;
+    joined.iter_mut().for_each(|rows| rows.resize(inner + 2 * gap + LAGS, 0.0));
     let [a, b] = &joined;
-    let inner = &a[gap..(a.len() - gap).max(gap)];
-    let at_lag = |lag: isize| long_dot(inner, b.get(gap.wrapping_add_signed(lag)..).unwrap_or_default());
-    Likeness::at_best_lag(first..=last, at_lag, [long_dot(a, a), long_dot(b, b)], a.len() / (len + gap))
+    let dots = lagged_dots(&a[gap..], &b[gap.wrapping_add_signed(first - 1)..], count, inner);
+    Likeness::at_best_lag(first..=last, |lag| dots[(lag - first + 1) as usize], [dot(a, a), dot(b, b)], shared)
 }
 
-/// The dot product with the start of `b`, in enough lanes to hide the latency of an addition.
-#[multiversion(targets("x86_64+avx2"))]
-fn long_dot(a: &[f32], b: &[f32]) -> f32 {
-    const LANES: usize = 32;
-    let (a_lanes, a_rest) = a.as_chunks::<LANES>();
-    let (b_lanes, b_rest) = b[..a.len()].as_chunks::<LANES>();
-    let mut sums = [0.0; LANES];
-    for (a, b) in a_lanes.iter().zip(b_lanes) {
-        for lane in 0..LANES {
-            sums[lane] += a[lane] * b[lane];
+/// The dot products of the first `len` values of `a` with those of `b` from each of its first `count` values on.
+#[multiversion(targets("x86_64+avx512f+avx512vl+fma", "x86_64+avx2+fma"))]
+fn lagged_dots(a: &[f32], b: &[f32], count: usize, len: usize) -> Vec<f32> {
+    let a = a[..len].as_chunks::<LANES>().0;
+    let mut dots = Vec::with_capacity(count + LAGS);
+    for first in (0..count).step_by(LAGS) {
+        let mut sums = [[0.0f32; LANES]; LAGS];
+        for (a, b) in a.iter().zip(b[first..].windows(LANES + LAGS - 1).step_by(LANES)) {
+            for lag in 0..LAGS {
+                for lane in 0..LANES {
+                    sums[lag][lane] = a[lane].mul_add(b[lag + lane], sums[lag][lane]);
+                }
+            }
         }
+        dots.extend(sums.map(|sums| dot(&sums, &[1.0; LANES])));
     }
-    dot(&sums, &[1.0; LANES]) + dot(a_rest, b_rest)
+    dots
 }
 
 pub(crate) fn check_order(train: &[u64]) -> Result<()> {

@@ -87,30 +87,40 @@ pub fn assign_units(
     let mut pairs = similarities(templates, &probe, preprocessing)?;
     pairs.retain(|pair| pair.cosine >= LEAST_COSINE_ACROSS_DRIFT);
     pairs.sort_by(|a, b| b.cosine.total_cmp(&a.cosine));
-    // Twice, since the rate of a piece is known better once the pieces beside it are joined.
-    for pair in pairs.iter().chain(&pairs) {
-        let [Some(a), Some(b)] = pair.templates.map(|template| owners[template]) else { continue };
-        if a == b {
-            continue;
-        }
+    let are_one = |[a, b]: [usize; 2], cosine: f32, trains: &[Vec<u64>]| {
         let rate = preprocessing.sample_rate;
-        let in_bursts = pair.cosine >= LEAST_COSINE_IN_BURSTS
-            && share_a_refractory_period(&trains[a], &trains[b], rate, refractory_ms)?;
+        let in_bursts =
+            cosine >= LEAST_COSINE_IN_BURSTS && share_a_refractory_period(&trains[a], &trains[b], rate, refractory_ms)?;
         let across_drift = || {
             let channel = templates[a].main_channel();
             let of_time = displacements.time_shares(channel);
             let [of_a, of_b] = [a, b].map(|own| displacements.shares(channel, &trains[own]));
             let spikes = [trains[a].len(), trains[b].len()];
             Result::<bool>::Ok(
-                take_turns_with_drift(pair.cosine, spikes, [&of_a, &of_b], &of_time)
+                take_turns_with_drift(cosine, spikes, [&of_a, &of_b], &of_time)
                     && !break_a_refractory_period(&trains[a], &trains[b], rate, refractory_ms)?,
             )
         };
-        if in_bursts || model.templates.bins.count > 1 && across_drift()? {
+        Result::<bool>::Ok(in_bursts || model.templates.bins.count > 1 && across_drift()?)
+    };
+    pairs.retain(|pair| pair.templates.iter().all(|&template| owners[template].is_some()));
+    // A verdict holds until either template is joined to another.
+    let first_verdicts: Vec<bool> =
+        pairs.par_iter().map(|pair| are_one(pair.templates, pair.cosine, &trains)).collect::<Result<_>>()?;
+    let mut has_grown = vec![false; templates.len()];
+    // Twice, since the rate of a piece is known better once the pieces beside it are joined.
+    for (pair, &first_verdict) in pairs.iter().zip(&first_verdicts).cycle().take(2 * pairs.len()) {
+        let [Some(a), Some(b)] = pair.templates.map(|template| owners[template]) else { continue };
+        if a == b {
+            continue;
+        }
+        let verdict = if has_grown[a] || has_grown[b] { are_one([a, b], pair.cosine, &trains)? } else { first_verdict };
+        if verdict {
             let (kept, gone) = if trains[a].len() >= trains[b].len() { (a, b) } else { (b, a) };
             let moved = std::mem::take(&mut trains[gone]);
             trains[kept].extend(moved);
             trains[kept].sort();
+            has_grown[kept] = true;
             owners.iter_mut().filter(|owner| **owner == Some(gone)).for_each(|owner| *owner = Some(kept));
         }
     }

@@ -22,16 +22,24 @@ const LEAST_ALONE: f64 = 0.15;
 const FLANK_WINDOWS: [i64; 4] = [-8, -5, 5, 8];
 /// A neuron would always be in company by no more than this chance.
 const CHANCE: f64 = 1e-3;
+/// It is plain that one is alone often enough if, of about this many spikes, it is so by this many standard deviations more.
+const TRIED_SPIKES: usize = 128;
+const TRIED_DEVIATIONS: f64 = 4.0;
 
 /// Whether the spikes `own` lie within `window` of one in the ascending `others` nearly always, and not by chance.
 fn is_never_alone(own: &[u64], others: &[&[u64]], window: u64) -> bool {
+    let is_alone = |time: u64| !others.iter().any(|train| has_spike_near(train, time, window));
     let alone = |windows: i64| {
-        let times = own.iter().map(move |time| time.saturating_add_signed(windows * window as i64));
-        times.filter(|&time| !others.iter().any(|train| has_spike_near(train, time, window)))
+        own.iter().map(move |time| time.saturating_add_signed(windows * window as i64)).filter(|&time| is_alone(time))
     };
     let spikes = own.len() as f64;
     // Most neurons need be followed no further than this.
-    if alone(0).nth((LEAST_ALONE * spikes) as usize).is_some() {
+    let tried = own.iter().step_by(own.len() / TRIED_SPIKES + 1);
+    let expected = LEAST_ALONE * tried.len() as f64;
+    let most = (expected + TRIED_DEVIATIONS * expected.sqrt()).min(LEAST_ALONE * spikes);
+    if tried.filter(|&&time| is_alone(time)).nth(most as usize).is_some()
+        || alone(0).nth((LEAST_ALONE * spikes) as usize).is_some()
+    {
         return false;
     }
     let by_chance = FLANK_WINDOWS.into_iter().flat_map(alone).count() as f64 / FLANK_WINDOWS.len() as f64;
@@ -40,7 +48,7 @@ fn is_never_alone(own: &[u64], others: &[&[u64]], window: u64) -> bool {
 
 fn check(templates: &[UnitTemplate], trains: &[Vec<u64>]) -> Result<()> {
     ensure!(trains.len() == templates.len(), "{} trains for {} templates", trains.len(), templates.len());
-    trains.iter().try_for_each(|train| check_order(train))
+    trains.par_iter().try_for_each(|train| check_order(train))
 }
 
 /// Which templates needed far busier ones beside them to explain the traces, at nearly every spike of their ascending `trains`.
@@ -118,6 +126,8 @@ mod tests {
         assert!(judge(36, 3));
         assert!(!judge(5, 1), "one of a few is alone");
         assert!(!judge(30, 9), "it also fires alone");
+        assert!(judge(1_720, 270));
+        assert!(!judge(1_660, 330), "too few are tried to tell, so all are counted");
     }
 
     #[test]

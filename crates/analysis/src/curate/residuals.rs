@@ -60,37 +60,43 @@ fn lags(own: &[u64], other: &[u64], gap: i64) -> Vec<i64> {
 struct AllSpikes {
     /// Each one's time and train.
     spikes: Vec<(u64, u32)>,
-    /// The time of one in each `MARKED`. These stay in the cache, where a search of all would not.
-    marks: Vec<u64>,
+    /// The first spike from the start of each of some equal periods on. These stay in the cache, where a search of all
+    /// spikes would not.
+    firsts: Vec<usize>,
+    /// A period has this power of 2 samples.
+    period_bits: u32,
     trains: usize,
 }
 
 impl AllSpikes {
-    const MARKED: usize = 16;
+    /// About this many spikes are in a period.
+    const IN_A_PERIOD: usize = 16;
 
     fn new(trains: &[Vec<u64>]) -> Self {
-        let mut spikes = Vec::with_capacity(trains.iter().map(Vec::len).sum());
-        trains.iter().zip(0..).for_each(|(times, train)| spikes.extend(times.iter().map(|&time| (time, train))));
+        let each = trains.par_iter().enumerate();
+        let mut spikes: Vec<(u64, u32)> =
+            each.flat_map_iter(|(train, times)| times.iter().map(move |&time| (time, train as u32))).collect();
         spikes.par_sort_unstable_by_key(|&(time, _)| time);
-        let marks = spikes.iter().step_by(Self::MARKED).map(|&(time, _)| time).collect();
-        Self { spikes, marks, trains: trains.len() }
+        let last = spikes.last().map_or(0, |&(time, _)| time);
+        let period_bits = (last / (spikes.len() / Self::IN_A_PERIOD + 1) as u64).max(1).ilog2();
+        let first = |period: u64| spikes.partition_point(|&(time, _)| time >> period_bits < period);
+        let firsts = (0..=(last >> period_bits) + 1).into_par_iter().map(first).collect();
+        Self { spikes, firsts, period_bits, trains: trains.len() }
     }
 
-    /// For each train, its pairs with the spikes `own` that are at most `gap` apart.
+    /// For each train, its pairs with the spikes `own` that are at most `gap` apart. They are among all.
     fn close_to(&self, own: &[u64], gap: u64) -> Vec<u32> {
-        let marks_before = |time: u64| self.marks.partition_point(|&mark| mark < time);
-        let near = |&time: &u64| {
-            let times = time.saturating_sub(gap)..time.saturating_add(gap + 1);
-            let first = marks_before(times.start).saturating_sub(1);
-            let count = self.marks[first..].iter().take_while(|&&mark| mark < times.end).count();
-            (&self.spikes[first * Self::MARKED..self.spikes.len().min((first + count) * Self::MARKED)], times)
+        let first_from = |time: u64| {
+            let period = (time >> self.period_bits) as usize;
+            let within = &self.spikes[self.firsts[period]..self.firsts[period + 1]];
+            self.firsts[period] + within.partition_point(|&(other, _)| other < time)
         };
-        let mut pairs = vec![0u32; self.trains];
         // All are looked up before any is read, so that their cache misses overlap.
-        for (spikes, times) in own.iter().map(near).collect::<Vec<_>>() {
-            for (time, train) in spikes {
-                let count = &mut pairs[*train as usize];
-                *count = count.saturating_add((times.start <= *time) as u32 & (*time < times.end) as u32);
+        let firsts: Vec<usize> = own.iter().map(|time| first_from(time.saturating_sub(gap))).collect();
+        let mut pairs = vec![0u32; self.trains];
+        for (first, time) in firsts.into_iter().zip(own) {
+            for &(_, train) in self.spikes[first..].iter().take_while(|(other, _)| *other <= time.saturating_add(gap)) {
+                pairs[train as usize] = pairs[train as usize].saturating_add(1);
             }
         }
         pairs
@@ -133,7 +139,7 @@ pub fn residual_units(
         trains.len(),
         templates.len()
     );
-    trains.iter().try_for_each(|train| check_order(train))?;
+    trains.par_iter().try_for_each(|train| check_order(train))?;
     let gap = preprocessing.samples() as i64;
     let tolerance = tolerance(preprocessing);
     let exactness = preprocessing.samples_in(EXACT_MS).max(1) as i64;
@@ -177,6 +183,9 @@ pub fn residual_units(
                 best = best.filter(|best| best.locked >= locked).or(Some(Residual { leader: other, lag, locked }));
             }
         }
+        if best.is_none() {
+            return Ok(None);
+        }
         // Each spike counts once: templates that pile up on a few artefacts make many pairs.
         let led =
             own.iter().filter(|&&time| leaders.iter().any(|train| has_spike_near(train, time, gap as u64))).count()
@@ -189,4 +198,22 @@ pub fn residual_units(
         Ok(best.filter(|_| alone < most_alone * expected_alone))
     };
     (0..templates.len()).into_par_iter().with_max_len(1).map(judge).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn close_pairs_are_counted_however_the_spikes_are_spread() {
+        let steady = |period: u64| (0..300).map(|spike| spike * period).collect::<Vec<u64>>();
+        let bouts = (0..400).map(|spike| spike / 100 * 1_000_000_007 + spike % 100 * 13).collect();
+        for trains in [vec![steady(7), steady(91), Vec::new()], vec![steady(50), bouts], vec![vec![0], vec![0]]] {
+            let all = AllSpikes::new(&trains);
+            for own in &trains {
+                let pairs = |other: &Vec<u64>| count_pairs(own, other, -90..=90).unwrap() as u32;
+                assert_eq!(all.close_to(own, 90), trains.iter().map(pairs).collect::<Vec<_>>());
+            }
+        }
+    }
 }
