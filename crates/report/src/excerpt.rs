@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use rayon::prelude::*;
 use serde::Serialize;
 use spikecube_model::Result;
 
@@ -9,7 +10,7 @@ use crate::{
     Review, Traces,
     cluster::Cluster,
     thin::Packed,
-    traces::{Choice, samples_in, spike_time},
+    traces::{Choice, Window, samples_in, spike_time},
 };
 
 /// The unit's main channel and the nearest others are shown.
@@ -62,28 +63,33 @@ pub(crate) fn excerpts(review: &Review, traces: &Traces) -> Result<Vec<Option<Ex
     let clusters = &review.clusters.list;
     let most = (SINGLES_IN_ALL / clusters.len().max(1)).clamp(SINGLES_OF_A_UNIT.start, SINGLES_OF_A_UNIT.end);
     let choice = Choice { fewest: FEWEST_SINGLES, most, within_s: SEARCHED_S };
-    let mut plans: Vec<_> = clusters.iter().map(|cluster| Plan::new(cluster, traces, rate, &choice)).collect();
+    let mut plans: Vec<_> = clusters.par_iter().map(|cluster| Plan::new(cluster, traces, rate, &choice)).collect();
 
-    struct Owner {
+    struct Owner<'a> {
         plan: usize,
+        channels: &'a [u32],
         is_stretch: bool,
     }
     let mut windows = Vec::new();
     let mut owners = Vec::new();
     for (index, plan) in plans.iter().enumerate().filter_map(|(index, plan)| Some((index, plan.as_ref()?))) {
         windows.extend(plan.singles.iter().chain([&plan.stretch]).cloned());
-        owners.extend((0..=plan.singles.len()).map(|at| Owner { plan: index, is_stretch: at == plan.singles.len() }));
+        owners.extend((0..=plan.singles.len()).map(|at| Owner {
+            plan: index,
+            channels: plan.channels,
+            is_stretch: at == plan.singles.len(),
+        }));
     }
-    traces.cut(&windows, rate, |index, window| {
-        let owner = &owners[index];
-        let Some(plan) = &mut plans[owner.plan] else { return };
-        let step = step(&windows[index], if owner.is_stretch { STRETCH_VALUES } else { SINGLE_VALUES });
-        let rows = if owner.is_stretch { &mut plan.stretch_rows } else { &mut plan.single_rows };
-        for &channel in plan.channels {
-            rows.extend(window.row(channel as usize).iter().step_by(step));
-        }
+    let rows = |index: usize, window: Window| -> Vec<f32> {
+        let Owner { channels, is_stretch, .. } = owners[index];
+        let step = step(&windows[index], if is_stretch { STRETCH_VALUES } else { SINGLE_VALUES });
+        channels.iter().flat_map(|&channel| window.row(channel as usize).iter().step_by(step)).copied().collect()
+    };
+    traces.cut(&windows, rate, rows, |index, rows| {
+        let Some(plan) = &mut plans[owners[index].plan] else { return };
+        if owners[index].is_stretch { &mut plan.stretch_rows } else { &mut plan.single_rows }.extend(rows);
     })?;
-    Ok(plans.into_iter().map(|plan| plan.map(Plan::packed)).collect())
+    Ok(plans.into_par_iter().map(|plan| plan.map(Plan::packed)).collect())
 }
 
 impl<'a> Plan<'a> {

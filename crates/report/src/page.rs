@@ -120,8 +120,11 @@ pub(crate) fn report(review: &Review) -> String {
         (pairs(review, features.as_ref().ok().and_then(Option::as_ref)), features.map(drop))
     };
     let of_traces = || review.traces.as_ref().map(|traces| (traces.unit, excerpts(review, traces)));
-    let (traces, ((pairs, features), common)) =
-        rayon::join(of_traces, || rayon::join(of_features, || Common::new(review)));
+    let of_units = || {
+        let common = Common::new(review);
+        (DriftMap::new(review, &common.units), common)
+    };
+    let (traces, ((pairs, features), (drift, common))) = rayon::join(of_traces, || rayon::join(of_features, of_units));
     let recorded = traces.and_then(|(unit, excerpts)| {
         Some(Recorded { unit, excerpts: measure::unless_failed(excerpts, "the recording", &mut warnings)? })
     });
@@ -133,7 +136,7 @@ pub(crate) fn report(review: &Review) -> String {
     };
     let from_format_2 = record.as_ref().filter(|record| record.format_version >= 2);
     let data = Report {
-        drift: DriftMap::new(review, &common.units),
+        drift,
         noise: from_format_2.and_then(|record| NoiseMap::new(record.noise.as_ref()?, stored)),
         artefacts: from_format_2.map(|record| Artefacts::new(&record.artefacts, clock, stored)),
         run: record.clone().map(run::thinned),

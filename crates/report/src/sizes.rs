@@ -8,7 +8,7 @@ use spikecube_model::Result;
 use crate::{
     Traces,
     cluster::Cluster,
-    traces::{Choice, samples_in},
+    traces::{Choice, Window, samples_in},
     waveform::position_of_largest,
 };
 
@@ -56,13 +56,11 @@ pub(crate) fn sizes(traces: &Traces, clusters: &[&Cluster], span: Range<u64>, ra
     if windows.is_empty() {
         return Ok(vec![None; clusters.len()]);
     }
-    traces.cut(&windows, rate, |index, window| {
-        let Sum { channels, values, .. } = &mut sums[owners[index]];
-        let samples = values.len() / channels.len();
-        for (row, &channel) in values.chunks_mut(samples).zip(channels.iter()) {
-            add_scaled(row, window.row(channel), 1.0);
-        }
-    })?;
+    let channels: Vec<Vec<usize>> = sums.iter().map(|sum| sum.channels.clone()).collect();
+    let rows = |index: usize, window: Window| -> Vec<f32> {
+        channels[owners[index]].iter().flat_map(|&channel| window.row(channel)).copied().collect()
+    };
+    traces.cut(&windows, rate, rows, |index, rows| add_scaled(&mut sums[owners[index]].values, &rows, 1.0))?;
 
     let noise = noise(traces, span, rate)?;
     let size = |sum: &Sum| {
@@ -80,11 +78,11 @@ fn noise(traces: &Traces, span: Range<u64>, rate: f64) -> Result<Vec<f64>> {
     let stretch = |start: u64| start..(start + samples_in(NOISE_MS, rate)).min(end);
     let windows: Vec<_> = (span.start..end).step_by(step as usize).map(stretch).collect();
     let mut levels = vec![Vec::new(); traces.channels];
-    traces.cut(&windows, rate, |_, window| {
-        for (channel, levels) in levels.iter_mut().enumerate() {
-            levels.extend(median(window.row(channel).iter().map(|value| value.abs())));
-        }
-    })?;
+    let of_window = |_, window: Window| -> Vec<Option<f64>> {
+        (0..traces.channels).map(|channel| median(window.row(channel).iter().map(|value| value.abs()))).collect()
+    };
+    traces
+        .cut(&windows, rate, of_window, |_, own| levels.iter_mut().zip(own).for_each(|(all, own)| all.extend(own)))?;
     let usual = |levels: Vec<f64>| median(levels).filter(|&level| level > 0.0).unwrap_or(f64::NAN) / MEDIAN_DEVIATION;
     Ok(levels.into_iter().map(usual).collect())
 }

@@ -17,6 +17,8 @@ const GOLDEN: u32 = 0x9e37_79b9;
 const JOINED_MS: f64 = 10.0;
 /// A read takes no further window once it is this long, which bounds each thread's memory.
 const LONGEST_READ: u64 = 4_096;
+/// What is picked from this many reads of each thread is held at once.
+const READS_OF_A_THREAD: usize = 32;
 
 /// A single spike is shown and measured from this long before its time to this long after.
 const BEFORE_MS: f64 = 0.7;
@@ -63,29 +65,34 @@ impl<'a> Traces<'a> {
         Self { samples, channels, unit: if are_microvolts { "µV" } else { "stored units" }, read: Box::new(read) }
     }
 
-    /// Calls `visit` with the index and the samples of each of `windows`, in the order of their times. None may be empty.
-    pub(crate) fn cut(
+    /// Takes what `pick` wants of each of `windows`, on all threads, and hands that to `visit` in the order of their times.
+    /// Both get the window's index. None may be empty.
+    pub(crate) fn cut<T: Send>(
         &self,
         windows: &[Range<u64>],
         sample_rate: f64,
-        mut visit: impl FnMut(usize, Window),
+        pick: impl Fn(usize, Window) -> T + Sync,
+        mut visit: impl FnMut(usize, T),
     ) -> Result<()> {
-        for batch in stretches(windows, samples_in(JOINED_MS, sample_rate)).chunks(rayon::current_num_threads()) {
-            let read = batch.par_iter().map(|stretch| (self.read)(stretch.frames.clone()));
-            for (stretch, values) in batch.iter().zip(read.collect::<Result<Vec<_>>>()?) {
-                let local = |frame: u64| (frame - stretch.frames.start) as usize;
-                let stride = local(stretch.frames.end);
-                if values.len() != stride * self.channels {
-                    let (given, channels) = (values.len(), self.channels);
-                    return Err(Error::invalid(format!(
-                        "{given} values are not {channels} traces of {stride} samples"
-                    )));
-                }
-                for &index in &stretch.windows {
-                    let own = local(windows[index].start)..local(windows[index].end);
-                    visit(index, Window { values: &values, stride, own });
-                }
+        let picked = |stretch: &Stretch| {
+            let values = (self.read)(stretch.frames.clone())?;
+            let local = |frame: u64| (frame - stretch.frames.start) as usize;
+            let stride = local(stretch.frames.end);
+            if values.len() != stride * self.channels {
+                let (given, channels) = (values.len(), self.channels);
+                return Err(Error::invalid(format!("{given} values are not {channels} traces of {stride} samples")));
             }
+            let window = |index: usize| Window {
+                values: &values,
+                stride,
+                own: local(windows[index].start)..local(windows[index].end),
+            };
+            Ok(stretch.windows.iter().map(|&index| (index, pick(index, window(index)))).collect())
+        };
+        let stretches = stretches(windows, samples_in(JOINED_MS, sample_rate));
+        for batch in stretches.chunks(READS_OF_A_THREAD * rayon::current_num_threads()) {
+            let all: Vec<Vec<(usize, T)>> = batch.par_iter().with_max_len(1).map(picked).collect::<Result<_>>()?;
+            all.into_iter().flatten().for_each(|(index, own)| visit(index, own));
         }
         Ok(())
     }

@@ -106,11 +106,11 @@ impl Filter {
         let padded = frames.start.saturating_sub(self.margin)..(frames.end + self.margin).min(info.samples);
         let local = |frame: u64| (frame - padded.start) as usize;
         let mut stored = stored_values(source, padded.clone())?;
-        stored.iter_mut().filter(|value| !value.is_finite()).for_each(|value| *value = 0.0);
+        stored.iter_mut().for_each(|value| *value = if value.is_finite() { *value } else { 0.0 });
         let stored = Buffer::from_slice(&self.device, [local(padded.end), info.stored_channels], &stored)?;
         let mut traces = self.band.apply(&self.ingest.apply(&stored)?)?;
         self.reference.apply(&mut traces)?;
         let rows = traces.as_host()?.chunks(local(padded.end));
-        Ok(rows.flat_map(|row| &row[local(frames.start)..local(frames.end)]).copied().collect())
+        Ok(rows.map(|row| &row[local(frames.start)..local(frames.end)]).collect::<Vec<_>>().concat())
     }
 }

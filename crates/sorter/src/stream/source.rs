@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use bytemuck::pod_collect_to_vec;
+use bytemuck::Pod;
 use spikecube_model::{SampleType, Source, SourceInfo};
 
 use crate::{Error, Result};
@@ -53,13 +53,15 @@ pub(super) fn frames_between(info: &SourceInfo, start_s: Option<f64>, end_s: Opt
 
 /// A few frames as they are stored, `[frame, column]`, on the host.
 pub(crate) fn stored_values(source: &dyn Source, frames: Range<u64>) -> Result<Vec<f32>> {
-    let info = source.info();
-    let mut bytes = vec![0; (frames.end - frames.start) as usize * info.frame_bytes()];
-    source.read(frames.start, &mut bytes)?;
-    Ok(match info.sample_type {
-        SampleType::I16 => pod_collect_to_vec::<u8, i16>(&bytes).into_iter().map(f32::from).collect(),
-        SampleType::U16 => pod_collect_to_vec::<u8, u16>(&bytes).into_iter().map(f32::from).collect(),
-        SampleType::I32 => pod_collect_to_vec::<u8, i32>(&bytes).into_iter().map(|value| value as f32).collect(),
-        _ => pod_collect_to_vec(&bytes),
-    })
+    fn read<T: Pod>(source: &dyn Source, frames: Range<u64>, widen: impl Fn(T) -> f32) -> Result<Vec<f32>> {
+        let mut stored = vec![T::zeroed(); (frames.end - frames.start) as usize * source.info().stored_channels];
+        source.read(frames.start, bytemuck::cast_slice_mut(&mut stored))?;
+        Ok(stored.into_iter().map(widen).collect())
+    }
+    match source.info().sample_type {
+        SampleType::I16 => read::<i16>(source, frames, f32::from),
+        SampleType::U16 => read::<u16>(source, frames, f32::from),
+        SampleType::I32 => read(source, frames, |value: i32| value as f32),
+        _ => read(source, frames, |value: f32| value),
+    }
 }
