@@ -153,6 +153,7 @@ def speed(bench: Bench) -> None:
         yield row("cuda", HEADLINE, "cuda", runs=3)
         yield row("cuda, 4 GiB", HEADLINE, "cuda", "--memory-budget", "4GiB")
         yield row("cuda, 1,200 s", HEADLINE._replace(seconds=1200), "cuda")
+        yield row("cuda, sparse, 600 s", SPARSE[0], "cuda")
         yield row("wgpu, first run ever", HEADLINE, "wgpu")
         yield row("wgpu", HEADLINE, "wgpu")
         yield row("host", HEADLINE, "host")

@@ -8,7 +8,8 @@ A model is sorted from the first half. Each part then works on the second half:
     afresh   scores a sort of its own, which needs only the command
     live     scores `spikecube live`, unpaced, and gives its share of the well-detected units of the two above
     delay    writes the frames to the standard input a millisecond at a time, at the recording's speed, and times each
-             line that comes back from the moment at which the block with its peak was due
+             line that comes back from the moment at which the block with its peak was due; if it feeds all that is scored,
+             it is scored too
 """
 
 import argparse
@@ -106,6 +107,12 @@ class Bench:
         scores = score(folder, folder, align=True)
         return {name: scores[name] for name in ("well_detected", "mean_accuracy", "units_found", "spikes_found")}
 
+    def compare(self, spikes: Spikes, frames: range, baselines: dict[str, int]) -> dict[str, Any]:
+        """The scores, and their share of the well-detected units of each of the `baselines`."""
+        scores = self.score(spikes, frames)
+        shares = {f"share_of_{name}": round(scores["well_detected"] / max(of, 1), 3) for name, of in baselines.items()}
+        return scores | shares
+
     def offline(self, model: Path, frames: range) -> Spikes:
         import spikecube
 
@@ -129,11 +136,9 @@ class Bench:
     def unpaced(self, model: Path, flags: str, frames: range, baselines: dict[str, int]) -> None:
         stretch = ["--start", self.seconds(frames.start), "--end", self.seconds(frames.stop)]
         done = run(*self.live(model, flags), "--from", self.args.recording / "recording.bin", "--unpaced", *stretch)
-        scores = self.score(parse(done.stdout), frames)
-        shares = {f"share_of_{name}": round(scores["well_detected"] / max(of, 1), 3) for name, of in baselines.items()}
-        report("live", flags=flags, **scores, **shares, said=summary(done.stderr))
+        report("live", flags=flags, **self.compare(parse(done.stdout), frames, baselines), said=summary(done.stderr))
 
-    def delay(self, model: Path, flags: str, frames: range) -> None:
+    def delay(self, model: Path, flags: str, frames: range, baselines: dict[str, int]) -> None:
         block = round(BLOCK_S * self.info["sample_rate"])
         frame_bytes = 2 * self.info["channels"]
         command = [*self.live(model, flags), "--from", "-", "--first-sample", str(frames.start)]
@@ -154,14 +159,16 @@ class Bench:
                 feeder.feed(recording.read(block * frame_bytes), self.seconds((at + 1) * block))
             child.stdin.close()
             feeder.drain()
-        samples = parse(b"".join(feeder.pieces))[:, 0]
+        spikes = parse(b"".join(feeder.pieces))
+        samples = spikes[:, 0]
         heard = np.repeat(feeder.heard_s, [piece.count(b"\n") for piece in feeder.pieces])
         delays_ms = 1e3 * (heard - ((samples - frames.start) // block + 1) * self.seconds(block))
         shares = {"median_ms": 50, "p90_ms": 90, "p99_ms": 99, "most_ms": 100}
         quantiles = {name: round(float(np.percentile(delays_ms, share)), 2) for name, share in shares.items()}
         late_ms = round(1e3 * float(np.percentile(feeder.late_s, 99)), 2)
         said = summary(messages.read_bytes())
-        report("delay", flags=flags, **quantiles, spikes=len(samples), feeder_p99_late_ms=late_ms, said=said)
+        scores = self.compare(spikes, frames, baselines) if baselines else {}
+        report("delay", flags=flags, **quantiles, **scores, spikes=len(samples), feeder_p99_late_ms=late_ms, said=said)
 
 
 class Feeder:
@@ -233,7 +240,8 @@ def main() -> None:
             if "live" in args.parts:
                 bench.unpaced(model, flags, scored, baselines)
             if "delay" in args.parts:
-                bench.delay(model, flags, bench.frames(args.paced_seconds))
+                paced = bench.frames(args.paced_seconds)
+                bench.delay(model, flags, paced, baselines if paced == scored else {})
 
 
 if __name__ == "__main__":
