@@ -35,6 +35,8 @@ pub(super) struct Sizes {
     pub blocks: usize,
     /// The values of a channel in the search's traces.
     pub pitch: usize,
+    /// The words of the layout, and so the bounds at each lag.
+    pub pairs: usize,
     #[cube(comptime)]
     pub reach: usize,
     #[cube(comptime)]

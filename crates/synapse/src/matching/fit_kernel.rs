@@ -6,8 +6,8 @@ use super::{BLOCK, LEAD, arguments::*, score_kernel::searched_blocks};
 
 /// The values that a unit loads at once, to hide their latency.
 const BATCH: usize = 4;
-/// A bound on a score's change is raised by this, for what is interpolated between scores and what is left out of factors.
-const BOUND_MARGIN: f32 = 1.1;
+/// A bound on a score's change is raised by this, for peaks between scores and spikes between the search's samples.
+const BOUND_MARGIN: f32 = 1.05;
 
 /// A template's waveform a sample early, in place and a sample late: weights of those, or dot products with them.
 #[derive(CubeType, Clone, Copy)]
@@ -137,7 +137,8 @@ fn subtract<F: Float>(
     }
 }
 
-/// Takes `loss` from the slack of a rival's slots within reach of `block`, and lists a search where that uses one up.
+/// Takes from the slack of a rival's slots within reach of `block` what subtracting a spike of `size` can change there, and
+/// lists a search where that uses one up. `pair` is the rival's place in the layout.
 ///
 /// Integer sums have no order, so the same slots are used up whichever spike comes first.
 #[cube]
@@ -145,26 +146,36 @@ fn use_slack(
     slack: &mut [Atomic<i32>],
     counts: &mut [Atomic<u32>],
     listed: &mut [u32],
+    bounds: &[f32],
     sizes: &Sizes,
+    pair: usize,
     rival: usize,
     block: usize,
-    loss: i32,
+    size: f32,
     round: u32,
 ) {
     let reach = comptime![sizes.reach];
     let blocks = comptime![searched_blocks(sizes.step)];
     let last = min(block + reach, sizes.blocks - 1);
     for first in range_stepped(max(block, reach) - reach, last + 1, blocks) {
+        // As the spike lies late or early in its block, a slot spans two blocks of lags.
+        let mut spanned = Array::<f32>::new(comptime![blocks + 1]);
+        #[unroll]
+        for at in 0..comptime![blocks + 1] {
+            let lags = clamp(first + at + reach - block, 1, comptime![2 * reach]) - 1;
+            spanned[at] = bounds[lags * sizes.pairs + pair];
+        }
+        let mut losses = Array::<i32>::new(blocks);
         let mut before = Array::<i32>::new(blocks);
         #[unroll]
         for at in 0..blocks {
-            before[at] =
-                slack[min(first + at, last) * sizes.members + rival].fetch_sub(select(first + at <= last, loss, 0));
+            losses[at] = select(first + at <= last, slack_parts(size * max(spanned[at], spanned[at + 1])), 0);
+            before[at] = slack[min(first + at, last) * sizes.members + rival].fetch_sub(losses[at]);
         }
         let mut used_up = 0u32;
         #[unroll]
         for at in 0..blocks {
-            used_up += u32::cast_from(first + at <= last && before[at] > 0 && before[at] <= loss);
+            used_up += u32::cast_from(before[at] > 0 && before[at] <= losses[at]);
         }
         if used_up > 0 {
             listed[counts[search_count(round)].fetch_add(1) as usize] = (first * sizes.members + rival) as u32;
@@ -235,10 +246,9 @@ pub(super) fn fit_and_subtract<F: Float>(
             sync_storage();
         }
         subtract::<F>(traces, thinned, layout, waveforms, sizes, member, position - 1, &change, units);
-        let changed = max(change.dot(&change.correlated(waveforms, template)), 0.0);
-        let size = BOUND_MARGIN * (changed / max(waveforms.autocorrelation(template, 0usize), 1e-30)).sqrt();
+        let size = BOUND_MARGIN * (change.early.abs() + change.level.abs() + change.late.abs());
         for at in range_stepped(layout.first_rival(member) + UNIT_POS as usize, layout.end_rival(member), units) {
-            use_slack(slack, counts, listed, sizes, layout.rival(at), block, slack_parts(size * bounds[at]), round);
+            use_slack(slack, counts, listed, bounds, sizes, at, layout.rival(at), block, size, round);
         }
         if UNIT_POS == 0 {
             if !is_refit {

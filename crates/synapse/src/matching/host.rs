@@ -20,6 +20,8 @@ use super::{
 const BESIDE: usize = 8;
 /// The overlaps of a member with more rivals than this last one round, so that memory grows no faster than the members.
 const MOST_KEPT_RIVALS: usize = 512;
+/// Offers are compared this many samples at a time.
+const STRETCH: usize = 512;
 /// A thread takes at least this many members at a time.
 const FEWEST_MEMBERS: usize = 8;
 
@@ -28,6 +30,7 @@ pub(super) struct Member<'a> {
     /// Ascending.
     pub channels: &'a [u32],
     pub waveform: &'a [f32],
+    pub samples: usize,
     spatial: &'a [[f32; SPATIAL]],
     pub courses: &'a [f32],
     pub energies: &'a [f32],
@@ -37,10 +40,6 @@ pub(super) struct Member<'a> {
 }
 
 impl Member<'_> {
-    pub fn samples(&self) -> usize {
-        self.waveform.len() / self.channels.len() - 2 * PAD
-    }
-
     pub fn taps(&self) -> usize {
         self.courses.len() / RANK
     }
@@ -62,6 +61,7 @@ fn members(set: &TemplateSet, step: usize) -> Result<Vec<Member<'_>>> {
         Ok(Member {
             channels: &bank.row_channels[first..end],
             waveform: &bank.waveforms.as_host()?[first * padded..end * padded],
+            samples: set.window().samples(),
             spatial: &bank.spatial.as_host()?.as_chunks().0[first..end],
             courses: &bank.courses(step).as_host()?[template * taps..][..taps],
             energies: &bank.energies.as_host()?[template * ENERGIES..][..ENERGIES],
@@ -75,7 +75,7 @@ fn members(set: &TemplateSet, step: usize) -> Result<Vec<Member<'_>>> {
 /// Fits a spike, or fits it again, and subtracts the change. Gives the [weights](Subtraction::weights) of that.
 #[multiversion(targets("x86_64+avx2+fma"))]
 fn fit<F: Real>(traces: &mut [F], spike: &mut Fit, member: &Member, options: &MatchOptions, plan: Plan) -> [f32; 3] {
-    let span = member.samples() + 2;
+    let span = member.samples + 2;
     let starts = member.channels.iter().map(|&channel| channel as usize * plan.samples + spike.position - 1);
     let rows = starts.zip(member.waveform.chunks(span - 2 + 2 * PAD));
     let correlated = |weights: [f32; 3]| {
@@ -118,10 +118,12 @@ fn fit<F: Real>(traces: &mut [F], spike: &mut Fit, member: &Member, options: &Ma
 /// The offers that no rival beats, with their members, in the order of time. `gains` is `[block, member]`, and all 0.
 fn unbeaten(searches: &[Search], members: &[Member<'_>], gains: &mut [f32], plan: Plan) -> Vec<(usize, Offer)> {
     let slot = |member: usize, offer: &Offer| offer.position / BLOCK * members.len() + member;
-    let mut offers = Vec::new();
+    // By stretches of time, whose gains stay in the cache.
+    let mut stretches = vec![Vec::new(); plan.positions.div_ceil(STRETCH)];
     for (member, search) in searches.iter().enumerate() {
-        offers.extend(search.offers.values().map(|&offer| (member, offer)));
+        search.offers.values().for_each(|&offer| stretches[offer.position / STRETCH].push((member, offer)));
     }
+    let offers = stretches.concat();
     offers.iter().for_each(|(member, offer)| gains[slot(*member, offer)] = offer.gain);
     let is_unbeaten = |&&(member, Offer { position, gain }): &&(usize, Offer)| {
         let Member { rivals, itself, .. } = members[member];
@@ -149,7 +151,9 @@ pub(super) fn pursue<F: Real>(
 ) -> Result<Vec<Match>> {
     let members = members(set, plan.step)?;
     let known_overlaps = &set.rivals()?.overlaps[plan.step - 1];
-    let scores = first_scores(traces, &members, plan).into_par_iter().zip(&members).with_min_len(FEWEST_MEMBERS);
+    let mut scores = first_scores(set.bank.rows.device(), traces, &members, plan)?;
+    let count = scores.shape()[1];
+    let scores = scores.as_host_mut()?.par_chunks_mut(count).zip(&members).with_min_len(FEWEST_MEMBERS);
     let mut searches: Vec<Search> = scores.map(|(scores, member)| Search::new(scores, member, options, plan)).collect();
     let mut gains = vec![0.0; plan.blocks * members.len()];
     for _ in 0..options.rounds {

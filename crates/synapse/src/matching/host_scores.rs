@@ -2,7 +2,7 @@
 
 use multiversion::multiversion;
 use rayon::prelude::*;
-use spikecube_core::Real;
+use spikecube_core::{Buffer, Device, Real, Result};
 
 use super::{
     BLOCK, LEAD, Plan, RANK,
@@ -85,45 +85,54 @@ fn score(values: &[f32], rows: &[(usize, [f32; RANK])], member: &Member, mixed: 
     }
 }
 
-/// Each member's dot product with the residual, at every step from `LEAD` before the first sample on.
-pub(super) fn first_scores<F: Real>(traces: &[F], members: &[Member], plan: Plan) -> Vec<Vec<f32>> {
-    let count = plan.blocks * BLOCK / plan.step + 2 * LEAD;
-    let pitch = count.next_multiple_of(RUN) + members[0].taps() + MIXED;
-    let mut thinned = Vec::with_capacity(traces.len() / plan.samples * pitch);
-    for trace in traces.chunks(plan.samples) {
-        let end = thinned.len() + pitch;
-        thinned.extend([0.0; LEAD]);
-        match plan.step {
-            1 => thinned.extend(trace.iter().map(|value| value.as_f64() as f32)),
-            _ => {
-                let (pairs, odd) = trace.as_chunks::<2>();
-                thinned.extend(pairs.iter().map(|[value, _]| value.as_f64() as f32));
-                thinned.extend(odd.iter().map(|value| value.as_f64() as f32));
-            }
+/// `[channel, pitch]`: every `step`-th sample, from `LEAD` steps before the first, between zeros.
+fn thin<F: Real>(device: &Device, traces: &[F], pitch: usize, plan: Plan) -> Result<Buffer<f32, 2>> {
+    let mut thinned = Buffer::empty(device, [traces.len() / plan.samples, pitch])?;
+    thinned.as_host_mut()?.par_chunks_mut(pitch).zip(traces.par_chunks(plan.samples)).for_each(|(row, trace)| {
+        row[..LEAD].fill(0.0);
+        row[pitch.min(LEAD + trace.len().div_ceil(plan.step))..].fill(0.0);
+        let places = row[LEAD..].iter_mut();
+        if plan.step == 1 {
+            places.zip(trace).for_each(|(to, value)| *to = value.as_f64() as f32);
+        } else {
+            let (pairs, odd) = trace.as_chunks::<2>();
+            places.zip(pairs).for_each(|(to, [value, _])| *to = value.as_f64() as f32);
+            row.iter_mut().skip(LEAD + pairs.len()).zip(odd).for_each(|(to, value)| *to = value.as_f64() as f32);
         }
-        thinned.resize(end, 0.0);
-    }
-    let of_group = |group: &[Member]| {
-        let mut all = vec![Vec::new(); group.len()];
-        all.iter_mut().for_each(|scores| scores.reserve_exact(count));
+    });
+    Ok(thinned)
+}
+
+/// `[member, place]`: its dot product with the traces, at every step from `LEAD` before the first sample on.
+pub(super) fn first_scores<F: Real>(
+    device: &Device,
+    traces: &[F],
+    members: &[Member],
+    plan: Plan,
+) -> Result<Buffer<f32, 2>> {
+    // Blocks are looked at in twos.
+    let count = (plan.blocks + 1) * BLOCK / plan.step + 2 * LEAD;
+    let pitch = count.next_multiple_of(RUN) + members[0].taps() + MIXED;
+    let thinned = thin(device, traces, pitch, plan)?;
+    let thinned = thinned.as_host()?;
+    let mut scores = Buffer::empty(device, [members.len(), count])?;
+    scores.as_host_mut()?.par_chunks_mut(GROUP * count).zip(members.par_chunks(GROUP)).for_each(|(scores, group)| {
         let mut rows = Vec::new();
         let mut mixed = Vec::new();
         for first in (0..count).step_by(STRETCH) {
-            for (member, scores) in group.iter().zip(&mut all) {
+            for (member, scores) in group.iter().zip(scores.chunks_mut(count)) {
                 rows.clear();
                 rows.extend(member.rows().map(|(channel, weights)| (channel as usize * pitch + first, weights)));
-                scores.resize(count.min(first + STRETCH), 0.0);
-                score(&thinned, &rows, member, &mut mixed, &mut scores[first..]);
+                score(thinned, &rows, member, &mut mixed, &mut scores[first..count.min(first + STRETCH)]);
             }
         }
-        all
-    };
-    members.par_chunks(GROUP).flat_map_iter(of_group).collect()
+    });
+    Ok(scores)
 }
 
 /// The steps by which a score can come before a spike and still change with it, and how many scores can in all.
 fn overlap_span(member: &Member, step: usize) -> (usize, usize) {
-    let early = member.samples().div_ceil(step) + 1;
+    let early = member.samples.div_ceil(step) + 1;
     (early, 2 * early + 1)
 }
 
@@ -131,7 +140,7 @@ fn overlap_span(member: &Member, step: usize) -> (usize, usize) {
 ///
 /// In phase `p` the spike's position is `p` samples past a step, and the places are the steps around that one.
 pub(super) fn overlaps(member: &Member, members: &[Member], step: usize) -> Vec<f32> {
-    let len = member.samples();
+    let len = member.samples;
     let (early, count) = overlap_span(member, step);
     let pitch = mixed_len(count, member);
     // `[row, phase, place]`: the spike in the search's traces.
@@ -163,6 +172,34 @@ pub(super) struct Subtraction {
     pub position: usize,
     /// The multiples of its waveform a sample early, in place and a sample late.
     pub weights: [f32; 3],
+}
+
+/// Starts to load some values into the cache.
+#[inline(always)]
+fn fetch(values: &[f32]) {
+    #[cfg(target_arch = "x86_64")]
+    for line in values.chunks(LANES) {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: every such processor has SSE.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(line.as_ptr().cast()) }
+    }
+    let _ = values;
+}
+
+/// Starts to load what [`correct`] will read.
+#[inline(always)]
+pub(super) fn fetch_for_correction(
+    scores: &[f32],
+    member: &Member,
+    overlaps: &[f32],
+    rival: usize,
+    subtraction: &Subtraction,
+    step: usize,
+) {
+    let (early, count) = overlap_span(member, step);
+    let first = (subtraction.position / step + LEAD).saturating_sub(early);
+    fetch(&scores[first..scores.len().min(first + count + LANES)]);
+    fetch(&overlaps[rival * step * count..][..step * count]);
 }
 
 /// Makes the `scores` of the `rival`-th rival of a `member` follow a subtraction. `overlaps` are the member's.

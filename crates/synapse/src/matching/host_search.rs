@@ -7,13 +7,15 @@ use multiversion::multiversion;
 use super::{
     BLOCK, LEAD, MIDWAY, MOST_FITS, MatchOptions, Plan,
     host::Member,
-    host_scores::{Subtraction, correct},
+    host_scores::{Subtraction, correct, fetch_for_correction},
     set::{COST, FACTOR_ENERGY},
 };
 
 /// Between samples a score rises by at most an eighth of the step down to a neighbour. That is less than this share of
 /// the score, even if the neighbour is its opposite.
 const MOST_RISE: f32 = 0.25;
+/// Neither the scores nor the overlaps fit in a cache, so they are asked for this many corrections before their use.
+const FETCHED_AHEAD: usize = 3;
 
 /// The spike of one template in one block. An amplitude of 0 is one that was taken back.
 #[derive(Clone, Copy, Default)]
@@ -66,9 +68,9 @@ fn midway<const N: usize>(scores: &[f32]) -> [f32; N] {
 }
 
 /// One member's search.
-pub(super) struct Search {
+pub(super) struct Search<'a> {
     /// As [`first_scores`](super::host_scores::first_scores) gives them.
-    scores: Vec<f32>,
+    scores: &'a mut [f32],
     /// A block whose scores are all under this has no offer.
     least_score: f32,
     /// By block.
@@ -76,8 +78,8 @@ pub(super) struct Search {
     pub offers: BTreeMap<usize, Offer>,
 }
 
-impl Search {
-    pub fn new(scores: Vec<f32>, member: &Member, options: &MatchOptions, plan: Plan) -> Self {
+impl<'a> Search<'a> {
+    pub fn new(scores: &'a mut [f32], member: &Member, options: &MatchOptions, plan: Plan) -> Self {
         let energy = member.energies[FACTOR_ENERGY];
         let weight = options.amplitude_spread.powi(-2);
         // With the amplitude free, the gain is `(score + weight)² / (energy + weight) - weight`.
@@ -88,21 +90,18 @@ impl Search {
         search
     }
 
+    /// Whether a block has a score that could make an offer, and whether the next has: two fill a vector.
     #[inline(always)]
-    fn could_offer(&self, block: usize, step: usize) -> bool {
-        let mut passes = false;
+    fn could_offer(&self, block: usize, step: usize) -> [bool; 2] {
+        let passing =
+            |scores: &[f32]| (0..BLOCK).fold(0u32, |bits, at| bits | u32::from(scores[at] > self.least_score) << at);
         if step == 1 {
-            for &score in &self.scores[block * BLOCK + LEAD..][..BLOCK] {
-                passes |= score > self.least_score;
-            }
-        } else {
-            let scores = &self.scores[block * BLOCK / 2..][..BLOCK / 2 + 2 * LEAD];
-            let between = midway::<{ BLOCK / 2 }>(&scores[1..]);
-            for at in 0..BLOCK / 2 {
-                passes |= (between[at] > self.least_score) | (scores[LEAD + at] > self.least_score);
-            }
+            let scores = &self.scores[block * BLOCK + LEAD..][..2 * BLOCK];
+            return [passing(scores) != 0, passing(&scores[BLOCK..]) != 0];
         }
-        passes
+        let scores = &self.scores[block * BLOCK / 2..][..BLOCK + 2 * LEAD];
+        let bits = passing(&midway::<BLOCK>(&scores[1..])) | passing(&scores[LEAD..]);
+        [bits as u8 != 0, bits >> (BLOCK / 2) != 0]
     }
 
     /// The scores at a block's positions, and at one on either side.
@@ -142,13 +141,18 @@ impl Search {
 #[multiversion(targets("x86_64+avx512f+avx512vl+fma", "x86_64+avx2+fma"))]
 fn renew(search: &mut Search, blocks: Range<usize>, member: &Member, options: &MatchOptions, plan: Plan) {
     search.offers.extract_if(blocks.clone(), |_, _| true).for_each(drop);
-    for block in blocks.clone() {
-        if search.could_offer(block, plan.step)
-            && !search.spikes.contains_key(&block)
-            && let Some(offer) = search.first_offer(block, member, options, plan)
-            && offer.is_worth_taking(options)
-        {
-            search.offers.insert(block, offer);
+    for first in blocks.clone().step_by(2) {
+        let could_offer = search.could_offer(first, plan.step);
+        if could_offer == [false; 2] {
+            continue;
+        }
+        for block in (first..blocks.end.min(first + 2)).filter(|block| could_offer[block - first]) {
+            if let Some(offer) = search.first_offer(block, member, options, plan)
+                && offer.is_worth_taking(options)
+                && !search.spikes.contains_key(&block)
+            {
+                search.offers.insert(block, offer);
+            }
         }
     }
     for (&block, spike) in search.spikes.range(blocks) {
@@ -171,9 +175,17 @@ pub(super) struct Reaching<'a> {
 #[multiversion(targets("x86_64+avx512f+avx512vl+fma", "x86_64+avx2+fma"))]
 pub(super) fn follow(search: &mut Search, all: &[Reaching], member: &Member, options: &MatchOptions, plan: Plan) {
     let block = |reaching: &Reaching| reaching.subtraction.position / BLOCK;
+    let mut coming = all.iter();
+    let mut fetch_next = |scores: &[f32]| {
+        if let Some(&Reaching { subtraction, overlaps, rival }) = coming.next() {
+            fetch_for_correction(scores, member, overlaps, rival, subtraction, plan.step);
+        }
+    };
+    (0..FETCHED_AHEAD).for_each(|_| fetch_next(search.scores));
     for near in all.chunk_by(|a, b| block(b) - block(a) <= 2 * plan.reach + 1) {
         for &Reaching { subtraction, overlaps, rival } in near {
-            correct(&mut search.scores, member, overlaps, rival, subtraction, plan.step);
+            fetch_next(search.scores);
+            correct(search.scores, member, overlaps, rival, subtraction, plan.step);
         }
         let first = block(&near[0]).saturating_sub(plan.reach);
         let end = plan.blocks.min(block(&near[near.len() - 1]) + plan.reach + 1);

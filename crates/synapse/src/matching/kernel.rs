@@ -12,6 +12,7 @@ use spikecube_core::{
 use super::{
     BLOCK, MatchOptions, Matches, Plan, TemplateSet, WORDS,
     arguments::*,
+    bound_kernel::{bound_overlaps, searches_of_a_pair},
     fit_kernel::fit_and_subtract,
     rivals::Rivals,
     score_kernel::{LANES, loaded, make_offers, searched_blocks, searches_in_a_cube, thin},
@@ -30,11 +31,56 @@ fn cubes_for(len: usize, turns: usize) -> usize {
     len.div_ceil(PLACES).min(CUBES).max(len.div_ceil((MOST_TURNS / turns).max(1)))
 }
 
+fn factors(queue: &Queue, set: &TemplateSet, step: usize) -> Result<FactorsLaunch> {
+    let bank = &set.bank;
+    Ok(FactorsLaunch {
+        rows: lend(queue, &bank.rows)?,
+        spatial: lend(queue, &bank.spatial)?,
+        courses: lend(queue, bank.courses(step))?,
+        energies: lend(queue, &bank.energies)?,
+        taps: bank.courses(step).shape()[2],
+    })
+}
+
+fn waveforms(queue: &Queue, set: &TemplateSet) -> Result<WaveformsLaunch> {
+    let bank = &set.bank;
+    Ok(WaveformsLaunch {
+        rows: lend(queue, &bank.rows)?,
+        values: lend(queue, &bank.waveforms)?,
+        energies: lend(queue, &bank.energies)?,
+        len: set.window().samples(),
+        before: set.window().before(),
+    })
+}
+
+/// A set's [bounds](bound_overlaps), which the first call works out.
+fn bounds<'a>(queue: &Queue, set: &'a TemplateSet, plan: Plan) -> Result<&'a Buffer<f32, 2>> {
+    let rivals = set.rivals()?;
+    let known = &rivals.bounds[plan.step - 1];
+    if let Some(bounds) = known.get() {
+        return Ok(bounds);
+    }
+    let pairs = rivals.layout.len();
+    let mut bounds = Buffer::empty(rivals.layout.device(), [2 * plan.reach, pairs])?;
+    let factors = factors(queue, set, plan.step)?;
+    let together = searches_in_a_cube(factors.taps);
+    let cubes = (rivals.most_rivals * searches_of_a_pair(plan.reach, plan.step)).div_ceil(together);
+    let grid = queue.tiles(set.len() * cubes, together * LANES);
+    let layout = LayoutLaunch { words: lend(queue, &rivals.layout)? };
+    // SAFETY: rivals are members, samples are clamped to a row's padding, and places to the mixed traces.
+    unsafe {
+        launch!(unchecked queue, bound_overlaps, grid, layout, factors, waveforms(queue, set)?, &mut bounds, set.len(),
+            cubes, pairs, plan.reach, plan.step, together, grid.units())?;
+    }
+    Ok(known.get_or_init(|| bounds))
+}
+
 /// One call's inputs, and the buffers that its rounds share.
 struct Pursuit<'a> {
     queue: &'a Queue,
     set: &'a TemplateSet,
     rivals: &'a Rivals,
+    bounds: &'a Buffer<f32, 2>,
     options: &'a MatchOptions,
     plan: Plan,
     thinned: Buffer<f32, 2>,
@@ -67,6 +113,7 @@ impl<'a> Pursuit<'a> {
         let pitch = plan.blocks * BLOCK / plan.step + loaded(set.bank.courses(plan.step).shape()[2]);
         Ok(Self {
             rivals: set.rivals()?,
+            bounds: bounds(queue, set, plan)?,
             thinned: thin(queue, traces, pitch, plan.step)?,
             states: Buffer::empty(device, [slots])?,
             entries: Buffer::empty(device, [slots])?,
@@ -88,7 +135,9 @@ impl<'a> Pursuit<'a> {
 
     fn sizes(&self) -> SizesLaunch {
         let Plan { samples, positions, blocks, reach, step } = self.plan;
-        SizesLaunch { members: self.set.len(), samples, positions, blocks, pitch: self.thinned.shape()[1], reach, step }
+        let pitch = self.thinned.shape()[1];
+        let pairs = self.bounds.shape()[1];
+        SizesLaunch { members: self.set.len(), samples, positions, blocks, pitch, pairs, reach, step }
     }
 
     fn prior(&self) -> PriorLaunch {
@@ -114,16 +163,8 @@ impl<'a> Pursuit<'a> {
 
     fn search(&mut self, round: u32) -> Result<()> {
         let queue = self.queue;
-        let bank = &self.set.bank;
-        let courses = bank.courses(self.plan.step);
-        let taps = courses.shape()[2];
-        let factors = FactorsLaunch {
-            rows: lend(queue, &bank.rows)?,
-            spatial: lend(queue, &bank.spatial)?,
-            courses: lend(queue, courses)?,
-            energies: lend(queue, &bank.energies)?,
-            taps,
-        };
+        let factors = factors(queue, self.set, self.plan.step)?;
+        let taps = factors.taps;
         let slots = self.slots()?;
         let together = searches_in_a_cube(taps);
         let cubes = if round == 0 {
@@ -141,7 +182,7 @@ impl<'a> Pursuit<'a> {
     }
 
     fn take(&mut self, round: u32) -> Result<()> {
-        let grid = self.queue.tiles(self.offers.len().div_ceil(GROUP), 128);
+        let grid = self.queue.tiles(self.offers.len().div_ceil(GROUP), 256);
         // SAFETY: rivals are members, blocks are clamped, and `taken` has room for every offer that can be taken.
         unsafe {
             launch!(unchecked self.queue, take_offers, grid, &self.offers, self.layout()?, &mut self.counts,
@@ -152,15 +193,8 @@ impl<'a> Pursuit<'a> {
     fn fit<F: Real>(&mut self, traces: &mut Buffer<F, 2>, round: u32) -> Result<()> {
         const UNITS: usize = 256;
         let queue = self.queue;
-        let bank = &self.set.bank;
         let window = self.set.window();
-        let waveforms = WaveformsLaunch {
-            rows: lend(queue, &bank.rows)?,
-            values: lend(queue, &bank.waveforms)?,
-            energies: lend(queue, &bank.energies)?,
-            len: window.samples(),
-            before: window.before(),
-        };
+        let waveforms = waveforms(queue, self.set)?;
         let slots = self.slots()?;
         let turns = 2 * (self.rivals.most_rows * window.samples()).div_ceil(UNITS) + 64;
         let grid = queue.tiles(cubes_for(self.taken.len(), turns), UNITS);
@@ -168,7 +202,7 @@ impl<'a> Pursuit<'a> {
         // window is inside, and the lists have room for all that can be listed.
         unsafe {
             launch!(unchecked queue, fit_and_subtract, grid, traces, &mut self.thinned, self.layout()?,
-                &self.rivals.bounds, waveforms, &self.taken, slots, &mut self.slack, &mut self.counts, &mut self.listed,
+                self.bounds, waveforms, &self.taken, slots, &mut self.slack, &mut self.counts, &mut self.listed,
                 &mut self.spike_count, self.prior(), self.sizes(), round, grid.units(), elem::<F>())
         }
     }

@@ -1,6 +1,7 @@
 //! Template matching that resolves colliding spikes: fit, subtract, and look again.
 
 mod arguments;
+mod bound_kernel;
 mod fit_kernel;
 mod host;
 mod host_scores;

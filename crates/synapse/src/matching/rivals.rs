@@ -2,15 +2,9 @@
 
 use std::sync::OnceLock;
 
-use spikecube_core::{
-    Buffer, Result, ensure,
-    interop::{self, cubecl, cubecl::prelude::*, launch, lend},
-};
+use spikecube_core::{Buffer, Result, ensure};
 
-use super::{
-    arguments::{Layout, LayoutLaunch},
-    set::{Bank, ENERGIES, FACTOR_ENERGY, SPATIAL},
-};
+use super::set::Bank;
 
 /// The words of one member in [`Rivals::layout`]. The lists of rivals follow the last member.
 pub(super) const MEMBER: usize = 6;
@@ -28,45 +22,12 @@ pub(super) const ITSELF: usize = 5;
 #[derive(Debug)]
 pub(super) struct Rivals {
     pub layout: Buffer<u32, 1>,
-    /// On a device, beside each rival in the layout: the most that a spike of the member changes that rival's score by,
-    /// in standard deviations of the score.
-    pub bounds: Buffer<f32, 1>,
+    /// On a device, for each step of the search that has been made: what [`bound_overlaps`](super::bound_kernel) gives.
+    pub bounds: [OnceLock<Buffer<f32, 2>>; 2],
     /// On the host, for each step of the search and each member that has had a spike: its overlap with each rival.
     pub overlaps: [Vec<OnceLock<Vec<f32>>>; 2],
     pub most_rows: usize,
-}
-
-/// One cube bounds the overlaps of one member, by the Cauchy-Schwarz inequality on each channel that a rival shares.
-#[cube(launch)]
-fn bound_overlaps(
-    layout: &Layout,
-    rows: &[u32],
-    spatial: &[f32],
-    energies: &[f32],
-    bounds: &mut [f32],
-    members: usize,
-) {
-    if CUBE_POS < members {
-        let end = layout.end_row(CUBE_POS);
-        let first_rival = layout.first_rival(CUBE_POS) + UNIT_POS as usize;
-        for at in range_stepped(first_rival, layout.end_rival(CUBE_POS), CUBE_DIM as usize) {
-            let rival = layout.rival(at);
-            let other_end = layout.end_row(rival);
-            let mut own = layout.first_row(CUBE_POS);
-            let mut other = layout.first_row(rival);
-            let mut sum = 0.0f32;
-            while own < end && other < other_end {
-                let own_channel = rows[own];
-                let other_channel = rows[other];
-                if own_channel == other_channel {
-                    sum += spatial[(own + 1) * SPATIAL - 1] * spatial[(other + 1) * SPATIAL - 1];
-                }
-                own += usize::cast_from(own_channel <= other_channel);
-                other += usize::cast_from(other_channel <= own_channel);
-            }
-            bounds[at] = sum / max(energies[layout.template(rival) * ENERGIES + FACTOR_ENERGY], 1e-30).sqrt();
-        }
-    }
+    pub most_rivals: usize,
 }
 
 fn layout(bank: &Bank, members: &[u32], most: usize) -> Result<Vec<u32>> {
@@ -106,26 +67,11 @@ impl Rivals {
     pub fn new(bank: &Bank, members: &[u32], most: usize) -> Result<Self> {
         let device = bank.rows.device();
         let words = layout(bank, members, most)?;
-        let layout = Buffer::from_slice(device, [words.len()], &words)?;
-        let mut bounds = Buffer::empty(device, [if device.is_host() { 0 } else { words.len() }])?;
-        if let Some(queue) = interop::queue(device) {
-            let grid = queue.tiles(members.len(), 128);
-            let layout = LayoutLaunch { words: lend(queue, &layout)? };
-            launch!(
-                queue,
-                bound_overlaps,
-                grid,
-                layout,
-                &bank.rows,
-                &bank.spatial,
-                &bank.energies,
-                &mut bounds,
-                members.len()
-            )?;
-        }
+        let each = words.chunks(MEMBER).take(members.len());
         Ok(Self {
-            layout,
-            bounds,
+            most_rivals: each.map(|own| (own[END_RIVAL] - own[FIRST_RIVAL]) as usize).max().unwrap_or(0),
+            layout: Buffer::from_slice(device, [words.len()], &words)?,
+            bounds: Default::default(),
             overlaps: [(); 2].map(|()| vec![OnceLock::new(); if device.is_host() { members.len() } else { 0 }]),
             most_rows: members.iter().map(|&template| bank.channels_of(template).len()).max().unwrap_or(0),
         })

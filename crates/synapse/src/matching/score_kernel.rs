@@ -8,10 +8,10 @@ use spikecube_core::{
 use super::{BLOCK, LEAD, MIDWAY, MOST_FITS, RANK, arguments::*};
 
 /// The scores of one lane. It is odd, so that lanes read different banks of shared memory.
-const RUN: usize = 7;
+pub(super) const RUN: usize = 7;
 pub(super) const LANES: usize = 16;
 /// The scores of one search, from `LEAD` before its first block. At a step of 2 they span what a spike of 3 ms changes.
-const SCORED: usize = RUN * LANES;
+pub(super) const SCORED: usize = RUN * LANES;
 /// The rows, and the taps, in one turn of a lane's loops.
 const ROWS: usize = 2;
 const TURN: usize = 8;
@@ -29,8 +29,13 @@ pub(super) fn loaded(taps: usize) -> usize {
     (SCORED + taps).next_multiple_of(2 * LANES)
 }
 
+/// The mixed values of one search. Each starts in the bank of shared memory where the lanes of the one before end.
+pub(super) fn mixed_stride(taps: usize) -> usize {
+    RANK * loaded(taps) + LANES
+}
+
 pub(super) fn searches_in_a_cube(taps: usize) -> usize {
-    1 << (SHARED_BYTES / size_of::<f32>() / (RANK * loaded(taps) + SCORED + LANES)).clamp(1, MOST_SEARCHES).ilog2()
+    1 << (SHARED_BYTES / size_of::<f32>() / (mixed_stride(taps) + SCORED)).clamp(1, MOST_SEARCHES).ilog2()
 }
 
 /// One unit writes one value of `[channel, pitch]`: every `step`-th sample, from `LEAD` steps before the first.
@@ -118,7 +123,7 @@ fn mix(
 
 /// Correlates `[RANK, loaded]`, from `mixed[from]`, with a template's time courses at `RUN` places, in registers.
 #[cube]
-fn slide(mixed: &[f32], from: usize, factors: &Factors, template: usize, scores: &mut [f32], to: usize) {
+pub(super) fn slide(mixed: &[f32], from: usize, factors: &Factors, template: usize, scores: &mut [f32], to: usize) {
     let taps = comptime![factors.taps];
     let mut sums = Array::<f32>::new(RUN);
     let mut values = Array::<f32>::new(comptime![RUN - 1 + TURN]);
@@ -162,7 +167,7 @@ fn slide(mixed: &[f32], from: usize, factors: &Factors, template: usize, scores:
 
 /// The scores at a block's positions and at one on either side, of those from `LEAD` steps before it at `scores[from]`.
 #[cube]
-fn every_score(scores: &[f32], from: usize, #[comptime] step: usize) -> Array<f32> {
+pub(super) fn every_score(scores: &[f32], from: usize, #[comptime] step: usize) -> Array<f32> {
     let mut every = Array::<f32>::new(comptime![BLOCK + 2]);
     #[unroll]
     for at in 0..comptime![BLOCK + 2] {
@@ -272,8 +277,7 @@ pub(super) fn make_offers(
 ) {
     let step = comptime![sizes.step];
     let blocks = comptime![searched_blocks(step)];
-    // Each search starts in the bank where the lanes of the one before end.
-    let stride = comptime![RANK * loaded(factors.taps) + LANES];
+    let stride = comptime![mixed_stride(factors.taps)];
     let mut mixed = Shared::<[f32]>::new_slice(comptime![together * stride]);
     let mut scores = Shared::<[f32]>::new_slice(comptime![together * (SCORED + 1)]);
     let mut searches = sizes.members * sizes.blocks.div_ceil(blocks);

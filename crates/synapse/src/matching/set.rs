@@ -17,8 +17,8 @@ pub(super) const PAD: usize = 2;
 /// Zeros pad a time course to a multiple of this many taps.
 pub(super) const TAP_GRAIN: usize = 16;
 
-/// The values of one row in [`Bank::spatial`]: its weight in each factor, and then its norm.
-pub(super) const SPATIAL: usize = RANK + 1;
+/// The values of one row in [`Bank::spatial`]: its weight in each factor, and zeros that fill a vector.
+pub(super) const SPATIAL: usize = RANK.next_power_of_two();
 /// The values of one template in [`Bank::energies`].
 pub(super) const ENERGIES: usize = 5;
 /// The place among them of the energy of its factors.
@@ -48,11 +48,14 @@ pub(super) struct Bank {
 /// Every `step`-th sample of each factor's time course, times `step`.
 fn courses(device: &Device, templates: &[Template], len: usize, step: usize) -> Result<Buffer<f32, 3>> {
     let taps = len.div_ceil(step).next_multiple_of(TAP_GRAIN);
-    let mut values = vec![0.0; templates.len() * RANK * taps];
-    for (taps, course) in values.chunks_mut(taps).zip(templates.iter().flat_map(|own| own.temporal.chunks(len))) {
-        taps.iter_mut().zip(course.iter().step_by(step)).for_each(|(tap, value)| *tap = step as f32 * value);
-    }
-    Buffer::from_slice(device, [templates.len(), RANK, taps], &values)
+    let mut values = Staging::new(device, [templates.len(), RANK, taps])?;
+    values.as_mut_slice().par_chunks_mut(RANK * taps).zip(templates).for_each(|(values, template)| {
+        values.fill(0.0);
+        for (taps, course) in values.chunks_mut(taps).zip(template.temporal.chunks(len)) {
+            taps.iter_mut().zip(course.iter().step_by(step)).for_each(|(tap, value)| *tap = step as f32 * value);
+        }
+    });
+    values.upload()
 }
 
 fn energies(template: &Template, len: usize) -> [f32; ENERGIES] {
@@ -80,7 +83,7 @@ impl Bank {
             let values = &template.waveform()[row * len..][..len];
             padded.fill(0.0);
             padded[PAD..][..len].copy_from_slice(values);
-            let mut spatial = [dot(values, values).sqrt(); SPATIAL];
+            let mut spatial = [0.0; SPATIAL];
             spatial[..RANK].copy_from_slice(&template.spatial[row * RANK..][..RANK]);
             spatial
         };

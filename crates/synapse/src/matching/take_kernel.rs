@@ -5,7 +5,9 @@ use spikecube_core::interop::{cubecl, cubecl::prelude::*};
 use super::arguments::*;
 
 /// The slots of one cube.
-pub(super) const GROUP: usize = 512;
+pub(super) const GROUP: usize = 1024;
+/// The offers that a unit loads at once, to hide their latency.
+const BATCH: usize = 4;
 /// Most offers lose to one of this many rivals, which lie beside them in the set.
 const BESIDE: usize = 16;
 /// The units that share out all the rivals of an offer.
@@ -55,9 +57,18 @@ pub(super) fn take_offers(
         lengths[1].store(0u32);
     }
     sync_cube();
-    for slot in range_stepped(first + unit, min(first + GROUP, sizes.blocks * sizes.members), units) {
-        if offers[slot] > 0.0 {
-            offering[lengths[0].fetch_add(1) as usize] = slot as u32;
+    let end = min(first + GROUP, sizes.blocks * sizes.members);
+    for from in range_stepped(first + unit, end, comptime![units * BATCH]) {
+        let mut gains = Array::<f32>::new(BATCH);
+        #[unroll]
+        for at in 0..BATCH {
+            gains[at] = offers[min(from + at * units, end - 1)];
+        }
+        #[unroll]
+        for at in 0..BATCH {
+            if gains[at] > 0.0 && from + at * units < end {
+                offering[lengths[0].fetch_add(1) as usize] = (from + at * units) as u32;
+            }
         }
     }
     sync_cube();

@@ -60,7 +60,7 @@ impl Job<'_> {
     }
 }
 
-#[multiversion(targets("x86_64+avx2+fma"))]
+#[multiversion(targets("x86_64+avx512f+avx512vl+fma", "x86_64+avx2+fma"))]
 fn piece<F: Real>(
     job: &Job,
     layout: &Layout<F::Sum>,

@@ -21,6 +21,7 @@ pub fn register(suite: &mut Suite) {
         suite,
         agrees_with_a_plain_loop,
         refits_a_crowd_as_a_plain_loop_does,
+        finds_what_a_subtraction_uncovers_at_any_lag,
         takes_back_a_spike_that_others_explain,
         finds_the_same_spikes_at_every_second_sample,
         matches_many_long_templates,
@@ -181,6 +182,30 @@ fn refits_a_crowd_as_a_plain_loop_does(device: &Device) -> Outcome {
         let fitted =
             check_against_a_plain_loop(device, &noisy_spikes(1, 2400, 300), &templates()?, &[0, 1, 2], &options)?;
         assert!(fitted.iter().any(|spike| spike.fits > 1), "no spike was fitted again");
+    }
+    Ok(())
+}
+
+/// A faint spike lies under a lobe of the other sign, so that it has no offer until the large one is gone.
+fn finds_what_a_subtraction_uncovers_at_any_lag(device: &Device) -> Outcome {
+    const LONG: usize = 90;
+    // At every place in a block.
+    let starts = || (0..16).map(|pair| 100 + 291 * pair);
+    const SAMPLES: usize = 4_800;
+    let lobe =
+        |centre: usize, size: f32| (0..LONG).map(move |at| size * (-((at as f32 - centre as f32) / 3.0).powi(2)).exp());
+    for (under, centre, step) in [(8, 81, 1), (8, 81, 2), (81, 8, 1), (81, 8, 2), (40, 55, 2), (60, 30, 2)] {
+        let large = Template::new(vec![0, 1], lobe(45, -30.0).chain(lobe(under, 4.0)).collect())?;
+        let faint = Template::new(vec![1], lobe(centre, -4.0).collect())?;
+        let set = TemplateSet::new(device, 2, Window::new(0, LONG)?, &[large, faint])?;
+        let mut traces = vec![0.0; 2 * SAMPLES];
+        for start in starts() {
+            traces[start..].iter_mut().zip(lobe(45, -30.0)).for_each(|(trace, value)| *trace = value.into());
+        }
+        let mut traces = upload::<f32, 2>(device, [2, SAMPLES], &traces)?;
+        let found = match_templates(&mut traces, &set, &searching_every(step))?.to_vec()?;
+        let expected = starts().chain(starts().map(|start| start + under - centre));
+        assert!(found.iter().map(|spike| spike.sample as usize).eq(expected), "{under}, {centre}: {found:?}");
     }
     Ok(())
 }
