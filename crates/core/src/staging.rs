@@ -42,6 +42,12 @@ impl Memory {
         if device.upload_pool.is_some() && bytes >= crate::device::upload_pool::BUFFER_BYTES {
             return Ok(Self::Pooled(device.pool.take(padded(bytes))?));
         }
+        #[cfg(feature = "cuda")]
+        if let Some(pool) = device.pinned_pool.as_ref().filter(|_| bytes >= crate::device::pinned_pool::BLOCK_GRAIN)
+            && let Some(bytes) = pool.take(padded(bytes))
+        {
+            return Ok(Self::ForClient(queue.client().clone(), bytes));
+        }
         let bytes = queue.wait(device, |client| Ok::<_, Infallible>(pinned(client, padded(bytes))))?;
         Ok(Self::ForClient(queue.client().clone(), bytes))
     }

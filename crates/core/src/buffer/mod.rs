@@ -5,6 +5,7 @@ mod words;
 use std::{fmt, marker::PhantomData};
 
 use cubecl::{bytes::Bytes, server::Handle};
+use rayon::prelude::*;
 
 use crate::{Device, Element, Error, Result, ensure};
 
@@ -12,6 +13,11 @@ use crate::{Device, Element, Error, Result, ensure};
 pub(crate) const GRAIN: usize = 16;
 /// The most elements: 32-bit indices, with room for a launch that is rounded up to whole cubes and tiles.
 const MOST_ELEMENTS: usize = u32::MAX as usize - (1 << 26);
+
+/// A download comes in pieces of this size, since CubeCL first pins or maps as much memory as a piece takes.
+const PIECE_BYTES: usize = 4 << 20;
+/// A thread takes at least this many.
+const PIECES_OF_A_THREAD: usize = 2;
 
 pub(crate) enum Storage {
     Host(Vec<u64>),
@@ -160,10 +166,22 @@ impl<T: Element, const R: usize> Buffer<T, R> {
         let (Storage::Cube(handle), Some(queue)) = (&self.storage, &self.device.queue) else {
             return Ok(self.as_host()?[..len].to_vec());
         };
-        let bytes = len * size_of::<T>();
-        let wanted = handle.clone().offset_end(handle.size_in_used() - padded(bytes) as u64);
-        let read = queue.wait(&self.device, |client| client.read_one(wanted))?;
-        Ok(bytemuck::pod_collect_to_vec(&read[..bytes]))
+        let read = |first: usize, bytes: &mut [u8]| {
+            let after = handle.size_in_used() - (first + padded(bytes.len())) as u64;
+            let piece = handle.clone().offset_start(first as u64).offset_end(after);
+            bytes.copy_from_slice(&queue.wait(&self.device, |client| client.read_one(piece))?[..bytes.len()]);
+            Ok(())
+        };
+        let mut values = bytemuck::zeroed_vec::<T>(len);
+        let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut values);
+        // Even a read of nothing reports a fault.
+        if bytes.len() <= PIECE_BYTES {
+            read(0, bytes)?;
+        } else {
+            let pieces = bytes.par_chunks_mut(PIECE_BYTES).enumerate().with_min_len(PIECES_OF_A_THREAD);
+            pieces.try_for_each(|(at, bytes)| read(at * PIECE_BYTES, bytes))?;
+        }
+        Ok(values)
     }
 
     /// The elements of a buffer on the host, with no copy. Fails on any other device.

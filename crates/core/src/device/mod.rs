@@ -5,6 +5,8 @@ mod adapter;
 mod fault;
 mod grid;
 mod limits;
+#[cfg(feature = "cuda")]
+pub(crate) mod pinned_pool;
 mod pool;
 mod queue;
 mod spec;
@@ -32,6 +34,8 @@ pub struct Device {
     pub(crate) poisons: bool,
     #[cfg(feature = "wgpu")]
     pub(crate) upload_pool: Option<Arc<upload_pool::UploadPool>>,
+    #[cfg(feature = "cuda")]
+    pub(crate) pinned_pool: Option<Arc<pinned_pool::PinnedPool>>,
 }
 
 impl Device {
@@ -58,6 +62,11 @@ impl Device {
             poisons: false,
             #[cfg(feature = "wgpu")]
             upload_pool: None,
+            #[cfg(feature = "cuda")]
+            pinned_pool: match spec {
+                Some(DeviceSpec::Cuda(ordinal)) => Some(Arc::new(pinned_pool::PinnedPool::new(ordinal))),
+                _ => None,
+            },
         }
     }
 
@@ -172,7 +181,11 @@ impl Device {
         let Some(queue) = &self.queue else { return Ok(()) };
         #[cfg(feature = "wgpu")]
         self.upload_pool.iter().try_for_each(|pool| queue.wait(self, |_| pool.release()))?;
-        queue.wait(self, Client::memory_cleanup)
+        queue.wait(self, Client::memory_cleanup)?;
+        // CubeCL has now dropped the bytes of past uploads.
+        #[cfg(feature = "cuda")]
+        self.pinned_pool.iter().for_each(|pool| pool.clear());
+        Ok(())
     }
 }
 

@@ -1,6 +1,9 @@
 //! Host memory that is handed out again, since fresh pages cost as much as a pass over them.
 
-use std::sync::{Mutex, PoisonError};
+use std::{
+    ops::Deref,
+    sync::{Mutex, PoisonError},
+};
 
 use crate::{Error, Result};
 
@@ -12,24 +15,36 @@ const MOST_BLOCKS: usize = 32;
 const MOST_BYTES: usize = 1 << 30;
 
 /// Idle blocks of 8-byte words, so that each is aligned for any element.
-#[derive(Default)]
-pub(crate) struct Pool(Mutex<Vec<Vec<u64>>>);
+pub(crate) struct Pool<B = Vec<u64>>(Mutex<Vec<B>>);
+
+impl<B> Default for Pool<B> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
 
 impl Pool {
     /// A block of at least `bytes`, with any contents.
     pub(crate) fn take(&self, bytes: usize) -> Result<Vec<u64>> {
-        let words = bytes.div_ceil(8);
-        if bytes >= SMALLEST_BYTES {
-            let mut idle = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-            if let Some(at) = idle.iter().rposition(|block| (words..words + words / 4).contains(&block.len())) {
-                return Ok(idle.remove(at));
-            }
-        }
-        bytemuck::try_zeroed_vec(words)
+        self.take_idle(bytes)
+            .map_or_else(|| bytemuck::try_zeroed_vec(bytes.div_ceil(8)), Ok)
             .map_err(|()| Error::Device(format!("the host is out of memory: {bytes} more bytes were needed")))
     }
+}
 
-    pub(crate) fn give(&self, block: Vec<u64>) {
+impl<B: Deref<Target = [u64]>> Pool<B> {
+    /// An idle block of `bytes`, or a little more.
+    pub(crate) fn take_idle(&self, bytes: usize) -> Option<B> {
+        if bytes < SMALLEST_BYTES {
+            return None;
+        }
+        let words = bytes.div_ceil(8);
+        let mut idle = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let at = idle.iter().rposition(|block| (words..words + words / 4).contains(&block.len()))?;
+        Some(idle.remove(at))
+    }
+
+    pub(crate) fn give(&self, block: B) {
         if block.len() * 8 < SMALLEST_BYTES {
             return;
         }

@@ -1,8 +1,9 @@
-//! A buffer's address on a CUDA device, for other libraries.
+//! A buffer's address on a CUDA device, and its context, for other libraries.
 
 use cubecl::{future::block_on, prelude::Client};
 use cubecl_cuda::CudaRuntime;
 use cubecl_runtime::runtime::Runtime;
+use cudarc::driver::{DriverError, result as driver, sys};
 
 use crate::{Buffer, Element, Error, Result, buffer::Storage};
 
@@ -35,4 +36,21 @@ impl CudaMemory {
     pub fn address(&self) -> u64 {
         self.address
     }
+}
+
+/// Runs `call` in the device's primary context, which CubeCL, torch, CuPy and JAX share, and restores the thread's own.
+pub fn in_cuda_context(ordinal: usize, call: impl FnOnce() -> Result<(), DriverError>) -> Result<()> {
+    let attempt = || {
+        let device = driver::device::get(ordinal as i32)?;
+        // SAFETY: the device is the driver's, and each retain and push is undone.
+        unsafe {
+            let mut context = driver::primary_ctx::retain(device)?;
+            let outcome = sys::cuCtxPushCurrent_v2(context).result().and_then(|()| {
+                let outcome = call();
+                outcome.and(sys::cuCtxPopCurrent_v2(&mut context).result())
+            });
+            outcome.and(driver::primary_ctx::release(device))
+        }
+    };
+    attempt().map_err(|cause| Error::Device(format!("cuda:{ordinal} failed ({cause}): try in a new process")))
 }

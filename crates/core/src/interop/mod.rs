@@ -36,7 +36,7 @@ pub use cube_wide::{cube_exclusive_sum, cube_sum};
 pub use cubecl;
 use cubecl::{ir::ElemType, prelude::Client};
 #[cfg(feature = "cuda")]
-pub use cuda::CudaMemory;
+pub use cuda::{CudaMemory, in_cuda_context};
 #[doc(hidden)]
 pub use lend::{Argument, Plain};
 pub use lend::{Words, WordsMut, lend, lend_mut};

@@ -1,5 +1,6 @@
 //! The waveforms that units are matched with.
 
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use spikecube_base::dot;
 
@@ -91,7 +92,7 @@ impl Templates {
 
     pub(super) fn check(&self, channels: usize, samples: usize) -> Result<()> {
         require(self.bins.count > 0, "it has no displacement bin")?;
-        for template in &self.list {
+        self.list.par_iter().try_for_each(|template| {
             let known = template.channels.iter().all(|&channel| (channel as usize) < channels);
             require(known && !template.channels.is_empty(), "a template has no channel, or one past the last")?;
             require(template.displaced.len() == self.bins.count, "a template lacks a waveform for each bin")?;
@@ -99,7 +100,7 @@ impl Templates {
                 require(waveform.len() == template.channels.len() * samples, "a waveform does not fill its window")?;
                 require(dot(waveform, waveform).is_finite(), "a waveform is not finite")?;
             }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 }

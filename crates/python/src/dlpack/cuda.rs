@@ -7,8 +7,11 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use cudarc::driver::{DriverError, result as driver, sys};
-use spikecube_core::{Buffer, Error, interop::CudaMemory};
+use cudarc::driver::{result as driver, sys};
+use spikecube_core::{
+    Buffer,
+    interop::{CudaMemory, in_cuda_context},
+};
 
 use crate::{
     array::{Data, Float, either},
@@ -37,23 +40,6 @@ impl Drop for Loan {
     }
 }
 
-/// Runs `call` in the device's primary context, which CubeCL, torch, CuPy and JAX share, and restores the thread's own.
-fn in_context(ordinal: usize, call: impl FnOnce() -> std::result::Result<(), DriverError>) -> Result<()> {
-    let attempt = || {
-        let device = driver::device::get(ordinal as i32)?;
-        // SAFETY: the device is the driver's, and each retain and push is undone.
-        unsafe {
-            let mut context = driver::primary_ctx::retain(device)?;
-            let outcome = sys::cuCtxPushCurrent_v2(context).result().and_then(|()| {
-                let outcome = call();
-                outcome.and(sys::cuCtxPopCurrent_v2(&mut context).result())
-            });
-            outcome.and(driver::primary_ctx::release(device))
-        }
-    };
-    Ok(attempt().map_err(|cause| Error::Device(format!("cuda:{ordinal} failed ({cause}): try in a new process")))?)
-}
-
 /// The address of finished data, and what keeps it there.
 pub fn lend(ordinal: usize, data: Arc<Data>) -> Result<(u64, Box<dyn Send>)> {
     let memory = either!(Data, &*data, buffer => CudaMemory::of(buffer)?);
@@ -65,7 +51,7 @@ pub fn lend(ordinal: usize, data: Arc<Data>) -> Result<(u64, Box<dyn Send>)> {
 pub fn reclaim() {
     let returned = mem::take(&mut *lock(&RETURNED));
     for loans in returned.chunk_by(|a, b| a.ordinal == b.ordinal) {
-        if in_context(loans[0].ordinal, driver::ctx::synchronize).is_err() {
+        if in_cuda_context(loans[0].ordinal, driver::ctx::synchronize).is_err() {
             // The memory may be in use. A failed device shows at its next read.
             return lock(&RETURNED).extend(returned);
         }
@@ -85,8 +71,8 @@ pub unsafe fn fill<F: Float>(target: &mut Buffer<F, 2>, ordinal: usize, source: 
     let memory = CudaMemory::of(target)?;
     let bytes = target.len() * size_of::<F>();
     // SAFETY: the target is held, and the caller vouches for the source.
-    in_context(ordinal, || unsafe {
+    Ok(in_cuda_context(ordinal, || unsafe {
         driver::memcpy_dtod_async(memory.address(), source, bytes, LEGACY_STREAM)?;
         driver::stream::synchronize(LEGACY_STREAM)
-    })
+    })?)
 }

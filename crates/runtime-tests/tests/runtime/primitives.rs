@@ -67,7 +67,8 @@ fn sorts(device: &Device) -> Outcome {
 }
 
 fn stages_odd_lengths(device: &Device) -> Outcome {
-    for len in [0, 1, 7, 100_001] {
+    // The last fills two pieces of a download, and starts a third.
+    for len in [0, 1, 7, 100_001, (4 << 20) + 1] {
         let values: Vec<i16> = integers(0, len, -32_768..=32_767).into_iter().map(|value| value as i16).collect();
         let mut staging = Staging::<i16, 1>::new(device, [len])?;
         staging.as_mut_slice().copy_from_slice(&values);
