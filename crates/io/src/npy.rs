@@ -12,17 +12,21 @@
 
 use std::{
     fs::File,
-    io::{BufReader, Read, Seek, Write},
+    io::{BufReader, Seek, Write},
     marker::PhantomData,
     path::{Path, PathBuf},
 };
 
 use npyz::{DType, NpyFile, NpyHeader, Order, TypeChar, WriterBuilder};
+use rayon::prelude::*;
 
 use crate::{
     Result,
     files::{self, DataFile, bad, failed},
 };
+
+/// A thread reads this much of an array at a time.
+const PIECE_BYTES: usize = 4 << 20;
 
 /// A number that arrays can hold: `f32`, `f64` and the integers of 16 to 64 bits.
 pub trait Element: sealed::Element {}
@@ -84,7 +88,9 @@ pub fn read<T: Element>(path: impl AsRef<Path>) -> Result<Array<T>> {
     // Values stored as `T` go straight into place: decoding one at a time is slow for dense templates.
     if header.dtype() == T::default_dtype() && header.order() == Order::C {
         let mut values = bytemuck::zeroed_vec(header.len() as usize);
-        reader.read_exact(bytemuck::cast_slice_mut(&mut values)).map_err(|cause| failed("read", path, cause))?;
+        let file = DataFile::open(path)?;
+        let pieces = bytemuck::cast_slice_mut(&mut values).par_chunks_mut(PIECE_BYTES).enumerate();
+        pieces.try_for_each(|(at, piece)| file.read(size - held + (at * PIECE_BYTES) as u64, piece))?;
         return Ok(Array { shape: header.shape().iter().map(|&axis| axis as usize).collect(), values });
     }
 

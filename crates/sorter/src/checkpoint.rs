@@ -4,7 +4,9 @@
 
 use std::{
     fs,
+    panic::resume_unwind,
     path::{Path, PathBuf},
+    thread,
 };
 
 use serde::{Serialize, de::DeserializeOwned};
@@ -17,7 +19,7 @@ use crate::{Error, Matched, Outcome, Result, error::failed};
 pub(crate) struct Checkpoints(Option<PathBuf>);
 
 /// A stage's result, as files in a folder.
-pub(crate) trait Stage: Sized {
+pub(crate) trait Stage: Sized + Sync {
     const NAME: &str;
 
     fn save(&self, folder: &Path) -> Result<()>;
@@ -45,18 +47,29 @@ impl Checkpoints {
         Ok(Self(Some(stages)))
     }
 
-    /// The stage's result as it was saved, or else made and saved. A stage that is made anew outdates none after it,
-    /// since it gives the same bytes again.
-    pub fn resume<S: Stage>(&self, make: impl FnOnce() -> Result<S>) -> Result<S> {
-        let Some(folder) = &self.0 else { return make() };
+    /// The stage's result, if it was saved. A stage that is made anew outdates none after it, since it gives the same bytes
+    /// again.
+    pub fn load<S: Stage>(&self) -> Option<S> {
+        let folder = self.0.as_ref()?;
         let note = folder.join(S::NAME);
-        if let Some(saved) = note.exists().then(|| S::load(folder).ok()).flatten() {
-            return Ok(saved);
-        }
-        let made = make()?;
-        made.save(folder)?;
-        fs::write(&note, "").map_err(failed("write", &note))?;
-        Ok(made)
+        note.exists().then(|| S::load(folder).inspect_err(|_| _ = fs::remove_file(&note)).ok())?
+    }
+
+    /// Saves a stage's result, unless it was loaded.
+    pub fn save<S: Stage>(&self, stage: &S) -> Result<()> {
+        let Some(folder) = self.0.as_ref().filter(|folder| !folder.join(S::NAME).exists()) else { return Ok(()) };
+        stage.save(folder)?;
+        let note = folder.join(S::NAME);
+        fs::write(&note, "").map_err(failed("write", &note))
+    }
+
+    /// The same on another thread, while this one does the `next` stage. It is saved even if that fails.
+    pub fn save_during<S: Stage, T>(&self, stage: &S, next: impl FnOnce() -> Result<T>) -> Result<T> {
+        thread::scope(|scope| {
+            let saving = scope.spawn(|| self.save(stage));
+            let next = next();
+            saving.join().unwrap_or_else(|panic| resume_unwind(panic)).and(next)
+        })
     }
 }
 

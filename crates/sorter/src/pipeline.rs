@@ -4,7 +4,7 @@ use std::{ops::Range, sync::Arc};
 
 use spikecube_core::Device;
 use spikecube_io::events;
-use spikecube_model::{Day, SortModel, Sorting, Source, Warning};
+use spikecube_model::{Day, ProbeMotion, SortModel, Sorting, Source, Warning};
 
 use crate::{
     Curated, Earlier, Event, Matched, Matcher, Observer, Outcome, Result, Settings, Unit, UnitInFile,
@@ -122,21 +122,22 @@ impl Sorted {
     }
 }
 
-/// Calibrates, estimates the motion and learns the templates, taking up any of those that `saved` holds.
+/// Calibrates, estimates the motion and learns the templates, taking up the motion if `saved` holds it.
 pub(crate) fn fit_stream(stream: &Stream, options: &Options, saved: &Checkpoints) -> Result<Outcome<SortModel>> {
     let mut warnings = stream.warnings().to_vec();
     let settings = &options.settings;
-    let mut preprocessing = calibrate(stream, &settings.into())?.report_to(&mut warnings);
-    preprocessing.stimuli = learn_stimuli(stream, &preprocessing, &options.events)?.report_to(&mut warnings);
     let learning = LearnOptions::from(settings);
     stream.keep(&learning.sample(stream));
-    let motion = saved.resume(|| estimate_motion(stream, &preprocessing, &settings.into()))?.report_to(&mut warnings);
-    let model = saved.resume(|| {
-        let matching = settings.into();
-        let Outcome { value: templates, warnings } = learn(stream, &preprocessing, &motion, &matching, &learning)?;
-        Ok(Outcome { value: SortModel::new(preprocessing, motion, templates, matching)?, warnings })
-    })?;
-    Ok(Outcome { value: model.report_to(&mut warnings), warnings })
+    let mut preprocessing = stream.reading_ahead(|| calibrate(stream, &settings.into()))?.report_to(&mut warnings);
+    preprocessing.stimuli = learn_stimuli(stream, &preprocessing, &options.events)?.report_to(&mut warnings);
+    let motion: Outcome<ProbeMotion> =
+        saved.load().map_or_else(|| estimate_motion(stream, &preprocessing, &settings.into()), Ok)?;
+    let matching = settings.into();
+    let templates =
+        saved.save_during(&motion, || learn(stream, &preprocessing, &motion.value, &matching, &learning))?;
+    let motion = motion.report_to(&mut warnings);
+    let model = SortModel::new(preprocessing, motion, templates.report_to(&mut warnings), matching)?;
+    Ok(Outcome { value: model, warnings })
 }
 
 /// Curates the matched spikes, with the ids of the `earlier` model if there is one, and measures the units in each file.

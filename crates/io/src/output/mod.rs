@@ -15,7 +15,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Result,
+    Error, Result,
     files::{self, bad, failed},
 };
 
@@ -164,12 +164,34 @@ impl OutputFolder {
     /// An earlier result is deleted, unless it was curated or edited: then all of it moves to `curation-N`. No file
     /// that spikecube did not write is deleted. Fails if no `spike_times.npy` was staged, or a file cannot be moved,
     /// as on Windows while Phy has it open.
-    pub fn commit(mut self) -> Result<Vec<String>> {
-        let staged = names(&self.staging)?;
+    pub fn commit(self) -> Result<Vec<String>> {
+        self.commit_with_report(|_| Ok(()))
+    }
+
+    /// [`OutputFolder::commit`], once `report` has added `report.html` to the staging folder. The other files' checksums
+    /// are taken meanwhile, so it must change none. Fails also as it does.
+    pub fn commit_with_report<E: From<Error>>(
+        self,
+        report: impl FnOnce(&Path) -> Result<(), E>,
+    ) -> Result<Vec<String>, E> {
+        let staging = &self.staging;
+        let staged = names(staging)?;
         if !staged.iter().any(|name| name == LAST) {
-            return Err(bad(&self.staging, format!("no {LAST} was written, so there is no result to commit")));
+            return Err(bad(staging, format!("no {LAST} was written, so there is no result to commit")).into());
         }
-        self.save(&self.staging.join(MANIFEST), &manifest(&self.staging, &staged)?)?;
+        let mut sums = Ok(Manifest::new());
+        rayon::in_place_scope(|scope| {
+            scope.spawn(|_| sums = manifest(staging, &staged));
+            report(staging)
+        })?;
+        let mut sums = sums?;
+        sums.extend(staging.join(REPORT).exists().then(|| (REPORT.into(), None)));
+        Ok(self.move_in(&sums)?)
+    }
+
+    fn move_in(mut self, sums: &Manifest) -> Result<Vec<String>> {
+        let staged: Vec<String> = sums.keys().cloned().collect();
+        self.save(&self.staging.join(MANIFEST), sums)?;
         if self.path.join(LAST).exists() {
             // The old result is about to go, so the new one must outlast a power cut.
             for path in files::list(&self.staging)?.iter().filter(|path| path.is_file()) {

@@ -129,3 +129,22 @@ fn a_later_versions_plan_is_not_carried_out() {
     assert!(OutputFolder::claim(path, true).unwrap_err().to_string().contains("update spikecube"));
     assert_eq!(contents(path), ["old"; 5]);
 }
+
+#[test]
+fn a_report_that_is_added_last_is_part_of_the_result_and_one_that_fails_commits_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path();
+    let commit = |report: &dyn Fn(&Path) -> Result<()>| {
+        let output = OutputFolder::claim(path, true)?;
+        RESULT.iter().for_each(|name| fs::write(output.staging_dir().join(name), "new").unwrap());
+        output.commit_with_report(report)
+    };
+    assert!(commit(&|staging| Err(bad(staging, "no report"))).is_err());
+    assert!(!path.join(LAST).exists());
+    for _ in 0..2 {
+        let written =
+            |staging: &Path| fs::write(staging.join(REPORT), REPORT_TITLE).map_err(|cause| bad(staging, cause));
+        assert!(commit(&written).unwrap().is_empty(), "nothing is taken for curated");
+        assert_eq!(fs::read_to_string(path.join(REPORT)).unwrap(), REPORT_TITLE);
+    }
+}

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, path::Path};
 
+use rayon::prelude::*;
 use spikecube_model::{MAX_CHANNELS, Sorting};
 
 use super::params;
@@ -61,14 +62,20 @@ pub fn read(folder: impl AsRef<Path>) -> Result<Folder> {
         order
     });
     let order = stored_rows.as_deref();
-    let spike_templates = rows(folder, "spike_templates.npy", spikes)?.map(flat);
-    let units = rows(folder, "spike_clusters.npy", spikes)?.map(flat).or_else(|| spike_templates.clone());
+    let channel_positions = rows(folder, "channel_positions.npy", None)?;
+    let channels = channel_positions.as_ref().map(Vec::len);
+    let numbers = |name: &'static str| move || rows::<u32, 1>(folder, name, spikes).map(|rows| rows.map(flat));
+    let measures = || (rows(folder, "amplitudes.npy", spikes), rows(folder, "spike_positions.npy", spikes));
+    let ((spike_templates, units), ((amplitudes, positions), templates)) = rayon::join(
+        || rayon::join(numbers("spike_templates.npy"), numbers("spike_clusters.npy")),
+        || rayon::join(measures, || templates(folder, channels)),
+    );
+    let spike_templates = spike_templates?;
+    let units = units?.or_else(|| spike_templates.clone());
     let units = units.ok_or_else(|| lacks("spike_clusters.npy or spike_templates.npy"))?;
     let params = folder.join("params.py");
     let sorting = within(&params, Sorting::new(params::sample_rate(&params)?, flat(times), units))?;
 
-    let channel_positions = rows(folder, "channel_positions.npy", None)?;
-    let channels = channel_positions.as_ref().map(Vec::len);
     let mut tables = Tables::new();
     // Phy's summary goes first, so that the tables it was made from have the last word.
     let mut paths: Vec<_> = entries.iter().filter(|path| is_table(path)).collect();
@@ -86,9 +93,9 @@ pub fn read(folder: impl AsRef<Path>) -> Result<Folder> {
     Ok(Folder {
         sorting,
         spike_templates: spike_templates.map(|values| ordered(values, order)),
-        amplitudes: rows(folder, "amplitudes.npy", spikes)?.map(|values| ordered(flat(values), order)),
-        spike_positions: rows(folder, "spike_positions.npy", spikes)?.map(|values| ordered(values, order)),
-        templates: templates(folder, channels)?,
+        amplitudes: amplitudes?.map(|values| ordered(flat(values), order)),
+        spike_positions: positions?.map(|values| ordered(values, order)),
+        templates: templates?,
         whitening_inverse: whitening_inverse(folder, channels)?,
         channel_map: rows(folder, "channel_map.npy", channels)?.map(flat),
         channel_shanks: rows(folder, "channel_shanks.npy", channels)?.map(flat),
@@ -144,7 +151,9 @@ fn templates(folder: &Path, channels: Option<usize>) -> Result<Option<Array<f32>
     let misfit = |shape| bad(&path, format!("its shape, {shape:?}, does not fit the channels or template_ind.npy"));
     let [count, samples, width] = stored.shape[..] else { return Err(misfit(&stored.shape)) };
     // Kilosort fills the template of a unit without spikes with NaN.
-    stored.values.iter_mut().filter(|value| value.is_nan()).for_each(|value| *value = 0.0);
+    let without_nan =
+        |values: &mut [f32]| values.iter_mut().for_each(|own| *own = if own.is_nan() { 0.0 } else { *own });
+    stored.values.par_chunks_mut(1 << 18).for_each(without_nan);
     let channels = channels.unwrap_or(width);
     let Some(index) = optional::<i64>(&folder.join("template_ind.npy"))? else {
         return if width == channels { Ok(Some(stored)) } else { Err(misfit(&stored.shape)) };

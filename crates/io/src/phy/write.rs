@@ -1,6 +1,6 @@
 //! Writing the arrays and tables of a Phy folder.
 
-use std::{fmt::Display, fs, path::Path};
+use std::{fmt::Display, fs, panic::resume_unwind, path::Path, sync::mpsc, thread};
 
 use super::{Export, Features, Label, Unit, layout::Layout, params};
 use crate::{
@@ -117,14 +117,21 @@ impl Out<'_> {
         let mut writer = Writer::create(&self.folder.join(name), shape)?;
         let row: usize = shape[1..].iter().product();
         let step = (BLOCK / row.max(1)).max(1);
-        let mut block = Vec::new();
-        for first in (0..shape[0]).step_by(step) {
-            block.clear();
-            block.resize(step.min(shape[0] - first) * row, 0.0);
-            fill(first, &mut block)?;
-            writer.push(&block)?;
-        }
-        writer.finish_with(&[])
+        // One block is written while the next are made.
+        let (sender, receiver) = mpsc::sync_channel::<Vec<f32>>(2);
+        thread::scope(|scope| {
+            let writing =
+                scope.spawn(move || receiver.iter().try_for_each(|block| writer.push(&block)).map(|()| writer));
+            for first in (0..shape[0]).step_by(step) {
+                let mut block = vec![0.0; step.min(shape[0] - first) * row];
+                fill(first, &mut block)?;
+                if sender.send(block).is_err() {
+                    break;
+                }
+            }
+            drop(sender);
+            writing.join().unwrap_or_else(|panic| resume_unwind(panic))?.finish_with(&[])
+        })
     }
 
     /// The identity matrix of `size`, with `values`, of size `given`, in its top left corner.

@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{BufReader, Read},
+    io::{BufReader, Read, Write},
     path::PathBuf,
 };
 
@@ -11,13 +11,13 @@ use spikecube_io::phy::Features;
 use spikecube_model::SortModel;
 
 use super::Finished;
-use crate::{FEATURE_COMPONENTS, Matcher, Result, error::failed};
+use crate::{FEATURE_COMPONENTS, Matched, Matcher, Result, error::failed, stream::Stream};
 
 const BUFFER_BYTES: usize = 1 << 20;
 
 /// A file of `[spike, component, channel]` as little-endian `f32`.
 pub(super) struct FeatureFile {
-    pub path: PathBuf,
+    path: PathBuf,
     width: usize,
     /// Each template's sorted channels.
     channels: Vec<Vec<u32>>,
@@ -32,6 +32,14 @@ impl FeatureFile {
             near.iter().copied().chain((0..).filter(|channel| !near.contains(channel))).take(width).collect()
         };
         Self { path, width, channels: (0..model.templates.list.len()).map(filled).collect() }
+    }
+
+    /// Matches the whole stream, and writes the file.
+    pub fn fill(&self, matcher: &Matcher, stream: &Stream) -> Result<Matched> {
+        let mut file = File::create(&self.path).map_err(failed("write", &self.path))?;
+        matcher.push_all(stream, |values| {
+            file.write_all(bytemuck::cast_slice(values)).map_err(failed("write", &self.path))
+        })
     }
 
     /// `[unit, channel]`, as indices among the neural channels.

@@ -7,12 +7,7 @@ mod record;
 pub(crate) mod run;
 mod traces;
 
-use std::{
-    borrow::Cow,
-    fs::{self, File},
-    io::Write,
-    path::PathBuf,
-};
+use std::{borrow::Cow, fs, path::PathBuf};
 
 use spikecube_core::Device;
 use spikecube_io::{Recording, Stimuli, Timeline, sort_model};
@@ -132,19 +127,16 @@ pub fn sort_to_folder(
     let folder = live::claim(output)?;
     let saved = Checkpoints::open(folder.work_dir(), checkpoint_key(&stream, origin, options).as_deref())?;
     let mut warnings: Vec<Warning> = origin.warnings.iter().cloned().map(Warning::File).collect();
-    let mut model = fit_stream(&stream, options, &saved)?.report_to(&mut warnings);
-
-    let matcher = Matcher::new(device, &model)?;
-    let features = FeatureFile::new(folder.work_dir().join("features.f32"), &matcher, &model);
-    let mut matched = saved.resume(|| {
-        let mut file = File::create(&features.path).map_err(failed("write", &features.path))?;
-        let write =
-            |values: &[f32]| file.write_all(bytemuck::cast_slice(values)).map_err(failed("write", &features.path));
-        matcher.push_all(&stream, write)
+    let fitted = saved.load().map_or_else(|| fit_stream(&stream, options, &saved), Ok)?;
+    let (features, mut matched) = saved.save_during(&fitted, || {
+        let matcher = Matcher::new(device, &fitted.value)?;
+        let features = FeatureFile::new(folder.work_dir().join("features.f32"), &matcher, &fitted.value);
+        let matched = saved.load().map_or_else(|| features.fill(&matcher, &stream), Ok)?;
+        Ok((features, matched))
     })?;
-    drop(matcher);
-    let curated =
-        finish(&stream, &options.settings, earlier.as_deref(), &mut model, &matched)?.report_to(&mut warnings);
+    let mut model = fitted.report_to(&mut warnings);
+    let curate = || finish(&stream, &options.settings, earlier.as_deref(), &mut model, &matched);
+    let curated = saved.save_during(&matched, curate)?.report_to(&mut warnings);
 
     stream.begin("writing")?;
     let finished = Finished { stream: &stream, origin, model: &model, matched: &matched, curated: &curated };
@@ -168,9 +160,11 @@ pub fn sort_to_folder(
     // The report reads every spike back, into the room that the matched ones leave.
     matched.spikes = SpikeTable::default();
     stream.begin("report")?;
-    let mut review = spikecube_report::Review::open(folder.staging_dir())?;
-    add_traces(&mut review, source)?;
-    review.write_report()?;
-    warnings.extend(folder.commit()?.into_iter().map(Warning::File));
+    let committed = folder.commit_with_report(|staging| {
+        let mut review = spikecube_report::Review::open(staging)?;
+        add_traces(&mut review, source)?;
+        Result::<()>::Ok(review.write_report().map(drop)?)
+    })?;
+    warnings.extend(committed.into_iter().map(Warning::File));
     Ok(Sorted::new(&stream, model, matched, curated, warnings))
 }

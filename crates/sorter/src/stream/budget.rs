@@ -20,7 +20,7 @@ const SMALL_BYTES: u64 = 32 * MIB;
 const KEPT_PAGES: u64 = 32;
 const MOST_GROWTH: u64 = 8;
 /// More workers than this only queue behind each other.
-const MOST_WORKERS: usize = 12;
+const MOST_WORKERS: usize = 10;
 
 /// What a budget allows. It changes the speed of a pass, never its result.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -27,7 +27,11 @@ use std::{
     cell::{Cell, RefCell},
     ops::Range,
     rc::Rc,
-    sync::{Arc, mpsc},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+        mpsc,
+    },
     thread,
 };
 
@@ -177,6 +181,26 @@ impl<'a> Stream<'a> {
         if self.room_for_traces.replace(whitened) != whitened {
             self.traces.take();
         }
+    }
+
+    /// Does `work`, which reads a [`Stream::recut`], while other threads upload chunks that are to be kept.
+    pub(crate) fn reading_ahead<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let reader = &self.reader;
+        let mut chunks = reader.to_be_kept();
+        chunks.truncate(self.plan.kept_chunks / 2);
+        let readers = (self.plan.workers / 2).min(chunks.len());
+        let is_done = AtomicBool::new(false);
+        thread::scope(|scope| {
+            for first in 0..readers {
+                let own = chunks.iter().skip(first).step_by(readers);
+                let mut own = own.take_while(|_| !is_done.load(Ordering::Relaxed));
+                // A chunk that fails will fail again, in its turn.
+                scope.spawn(move || own.all(|&chunk| reader.read(chunk).is_ok()));
+            }
+            let result = work();
+            is_done.store(true, Ordering::Relaxed);
+            result
+        })
     }
 
     /// The chunks that are kept as `preprocessor` whitens them. Those of any other are dropped.

@@ -1,7 +1,7 @@
 //! Getting a chunk's frames to the device.
 
 use std::{
-    collections::HashMap,
+    collections::BTreeMap,
     ops::Range,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
@@ -104,7 +104,7 @@ pub struct Reader<'a> {
     source: &'a dyn Source,
     device: &'a Device,
     chunks: Chunks,
-    kept: Mutex<HashMap<u64, Option<Arc<Frames>>>>,
+    kept: Mutex<BTreeMap<u64, Option<Arc<Frames>>>>,
 }
 
 impl<'a> Reader<'a> {
@@ -124,7 +124,7 @@ impl<'a> Reader<'a> {
         &self.chunks
     }
 
-    fn kept(&self) -> MutexGuard<'_, HashMap<u64, Option<Arc<Frames>>>> {
+    fn kept(&self) -> MutexGuard<'_, BTreeMap<u64, Option<Arc<Frames>>>> {
         self.kept.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -132,6 +132,11 @@ impl<'a> Reader<'a> {
     pub(super) fn keep(&self, chunks: impl Iterator<Item = u64>) {
         let mut kept = self.kept();
         *kept = chunks.map(|chunk| (chunk, kept.remove(&chunk).flatten())).collect();
+    }
+
+    /// Those chunks, ascending.
+    pub(super) fn to_be_kept(&self) -> Vec<u64> {
+        self.kept().keys().copied().collect()
     }
 
     /// Fails on a chunk past the last, a read that fails, and a sample that is not finite.
