@@ -12,7 +12,7 @@ use spikecube_analysis::{
     metrics::{Measures, Quality, Train},
 };
 use spikecube_base::dot;
-use spikecube_model::{Day, Label, Probe, SortModel, Sorting, UnitTemplate, Warning};
+use spikecube_model::{Day, Label, Probe, SortModel, Sorting, SpikeTable, UnitTemplate, Warning};
 
 use crate::{
     Outcome, Result, UnitInFile, isolation::FeatureSpace, matcher::Matched, preprocess::Region,
@@ -136,7 +136,9 @@ pub fn measure_units(model: &SortModel, matched: &Matched, options: &CurateOptio
         templates[template].unit.map_or(1.0, |unit| (energies[template] / energies[main_templates[&unit]]).sqrt())
     };
     let probe = model.preprocessing.sorted_probe()?;
-    let trains = spikes.by_template(&spikes.times, templates.len());
+    let ids: Vec<u32> = main_templates.keys().copied().collect();
+    let (trains, mut members) =
+        rayon::join(|| spikes.by_template(&spikes.times, templates.len()), || members(model, spikes, &ids));
     let judge = Judge {
         rivals: Rivals::new(model, &probe, &matched.span, &trains)?,
         features: FeatureSpace::new(model, &matched.features)?,
@@ -149,15 +151,11 @@ pub fn measure_units(model: &SortModel, matched: &Matched, options: &CurateOptio
         options,
     };
 
-    let ids: Vec<u32> = main_templates.keys().copied().collect();
-    let indices: Vec<Option<usize>> = templates.iter().map(|own| ids.binary_search(&own.unit?).ok()).collect();
-    let mut members = vec![Vec::new(); ids.len()];
-    for (spike, &template) in spikes.templates.iter().enumerate() {
-        if let Some(index) = indices[template as usize] {
-            members[index].push(spike);
-        }
-    }
-    let described = members.par_iter_mut().zip(&ids).map(|(members, &id)| judge.unit(id, members, main_templates[&id]));
+    let described = members
+        .par_iter_mut()
+        .zip(&ids)
+        .with_max_len(1)
+        .map(|(members, &id)| judge.unit(id, members, main_templates[&id]));
     let units: Vec<Unit> = described.collect::<Result<_>>()?;
 
     let mut spike_units = vec![NO_UNIT; spikes.len()];
@@ -166,21 +164,34 @@ pub fn measure_units(model: &SortModel, matched: &Matched, options: &CurateOptio
     }
     let kept: Vec<bool> = spike_units.iter().map(|&unit| unit != NO_UNIT).collect();
     spike_units.retain(|&unit| unit != NO_UNIT);
-    let rows = || (0..spikes.len()).filter(|&spike| kept[spike]);
-    let times = rows().map(|spike| spikes.times[spike]).collect();
+    let rows: Vec<usize> = (0..spikes.len()).into_par_iter().filter(|&spike| kept[spike]).collect();
+    let times = rows.par_iter().map(|&spike| spikes.times[spike]).collect();
     let mut warnings = Vec::from_iter(absences(model, &units));
     let artefacts: Vec<u32> = units.iter().filter(|unit| unit.artefact.is_some()).map(|unit| unit.id).collect();
     warnings.extend((!artefacts.is_empty()).then_some(Warning::ArtefactUnits { units: artefacts }));
     let curated = Curated {
         sorting: Sorting::new(model.preprocessing.sample_rate, times, spike_units)?,
-        amplitudes: rows().map(|spike| judge.amplitude(spike)).collect(),
-        positions: rows().map(|spike| spikes.positions[spike]).collect(),
+        amplitudes: rows.par_iter().map(|&spike| judge.amplitude(spike)).collect(),
+        positions: rows.par_iter().map(|&spike| spikes.positions[spike]).collect(),
         units,
         kept,
         day: None,
         by_file: Vec::new(),
     };
     Ok(Outcome { value: curated, warnings })
+}
+
+/// The spikes of each of the units `ids`.
+fn members(model: &SortModel, spikes: &SpikeTable, ids: &[u32]) -> Vec<Vec<usize>> {
+    let indices: Vec<Option<usize>> =
+        model.templates.list.iter().map(|own| ids.binary_search(&own.unit?).ok()).collect();
+    let mut members = vec![Vec::new(); ids.len()];
+    for (spike, &template) in spikes.templates.iter().enumerate() {
+        if let Some(index) = indices[template as usize] {
+            members[index].push(spike);
+        }
+    }
+    members
 }
 
 /// Each unit's template with most spikes; the first, of equals.

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use rayon::prelude::*;
 use spikecube_base::median;
 use spikecube_model::{SampleType, Source, Warning};
 
@@ -49,7 +50,7 @@ fn likelier_columns(values: &[f32], columns: usize) -> Option<usize> {
     };
     // On a few columns, a shorter step would compare the channels of one frame.
     let steps = if columns >= 16 { columns - 2..columns + 9 } else { columns + 1..columns + 2 };
-    let (least, step) = steps.map(|step| (change(step), step)).min_by(|a, b| a.0.total_cmp(&b.0))?;
+    let (least, step) = steps.into_par_iter().map(|step| (change(step), step)).min_by(|a, b| a.0.total_cmp(&b.0))?;
     // By chance the means differ by about one part in the root of their number.
     (least < change(columns) * (1.0 - 6.0 / (values.len() as f64).sqrt())).then_some(step)
 }

@@ -1,13 +1,16 @@
 //! The spikes of one template or channel, with their features.
 
-use rayon::prelude::*;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
 
-/// The spikes of one template or channel that are kept for splitting. More add time and little else.
+/// The spikes of one channel that are kept for splitting, and those of one template, which are of fewer neurons. More add
+/// time and little else.
 const MOST_SPIKES: usize = 3000;
+const MOST_MATCHED: usize = 1500;
 /// Spikes whose features differ by less than this each are copies: noise alone would part them by 1.
 const COPY: f32 = 0.01;
-/// Features wait until there are this many, and then go to their groups on all threads.
-const WAITING_VALUES: usize = 16 << 20;
 
 #[derive(Clone, Copy)]
 pub(super) struct Spike {
@@ -58,46 +61,80 @@ impl Group {
     }
 }
 
-/// Groups that are filled a chunk at a time.
-pub(super) struct Gathering {
-    groups: Vec<Group>,
-    dimensions: usize,
-    /// The features of the latest chunks; and for each group, the chunk and row of each spike that still lacks its own.
-    waiting: Vec<Vec<f32>>,
-    rows: Vec<Vec<(usize, usize)>>,
+/// A group whose features still lie among those of their chunks.
+#[derive(Default)]
+pub(super) struct Scattered {
+    spikes: Vec<Spike>,
+    /// Each spike's chunk, and its row there.
+    rows: Vec<(Arc<Vec<f32>>, usize)>,
 }
 
-impl Gathering {
-    pub fn new(groups: usize, dimensions: usize) -> Self {
-        Self { groups: vec![Group::default(); groups], dimensions, waiting: Vec::new(), rows: vec![Vec::new(); groups] }
+impl Scattered {
+    pub fn len(&self) -> usize {
+        self.spikes.len()
     }
 
-    /// Adds spikes, each with its group, and their `[spike, dimension]` features.
-    pub fn add(&mut self, spikes: Vec<(usize, Spike)>, features: Vec<f32>) {
-        for (row, (group, spike)) in spikes.into_iter().enumerate() {
-            if self.groups[group].spikes.len() < MOST_SPIKES {
-                self.groups[group].spikes.push(spike);
-                self.rows[group].push((self.waiting.len(), row));
+    /// The group, without its copies.
+    pub fn gathered(self, dimensions: usize) -> Group {
+        let mut features = Vec::with_capacity(self.rows.len() * dimensions);
+        for (chunk, row) in &self.rows {
+            features.extend_from_slice(&chunk[row * dimensions..][..dimensions]);
+        }
+        let mut group = Group { spikes: self.spikes, features, copies: 0 };
+        group.remove_copies(dimensions);
+        group
+    }
+}
+
+/// Which groups have all their spikes, for the workers that are ahead: they need no features for those.
+pub(super) struct Full(Vec<AtomicBool>);
+
+impl Full {
+    pub fn new(groups: usize) -> Self {
+        Self((0..groups).map(|_| AtomicBool::new(false)).collect())
+    }
+
+    pub fn has(&self, group: usize) -> bool {
+        self.0[group].load(Ordering::Relaxed)
+    }
+}
+
+/// Groups that are filled a chunk at a time.
+pub(super) struct Gathering<'a> {
+    groups: Vec<Scattered>,
+    full: &'a Full,
+    /// This many come first, and are of templates.
+    known: usize,
+}
+
+impl<'a> Gathering<'a> {
+    pub fn new(full: &'a Full, known: usize) -> Self {
+        Self { groups: full.0.iter().map(|_| Scattered::default()).collect(), full, known }
+    }
+
+    /// Adds spikes, each with its group, and their `[spike, dimension]` features. Gives the groups that this fills.
+    pub fn add(&mut self, spikes: Vec<(usize, Spike)>, features: Vec<f32>) -> Vec<(usize, Scattered)> {
+        let features = Arc::new(features);
+        let mut filled = Vec::new();
+        for (row, (index, spike)) in spikes.into_iter().enumerate() {
+            if self.full.has(index) {
+                continue;
+            }
+            let group = &mut self.groups[index];
+            group.spikes.push(spike);
+            group.rows.push((features.clone(), row));
+            if group.len() == if index < self.known { MOST_MATCHED } else { MOST_SPIKES } {
+                self.full.0[index].store(true, Ordering::Relaxed);
+                filled.push((index, std::mem::take(group)));
             }
         }
-        self.waiting.push(features);
-        if self.waiting.iter().map(Vec::len).sum::<usize>() > WAITING_VALUES {
-            self.hand_out();
-        }
+        filled
     }
 
-    fn hand_out(&mut self) {
-        let Self { groups, dimensions, waiting, rows } = self;
-        groups.par_iter_mut().zip(rows).for_each(|(group, rows)| {
-            for (chunk, row) in rows.drain(..) {
-                group.features.extend_from_slice(&waiting[chunk][row * *dimensions..][..*dimensions]);
-            }
-        });
-        waiting.clear();
-    }
-
-    pub fn finish(mut self) -> Vec<Group> {
-        self.hand_out();
-        self.groups
+    /// The groups that have spikes and were not filled, the largest first.
+    pub fn rest(self) -> Vec<(usize, Scattered)> {
+        let mut rest: Vec<_> = self.groups.into_iter().enumerate().filter(|(_, group)| group.len() > 0).collect();
+        rest.sort_by_key(|(_, group)| std::cmp::Reverse(group.len()));
+        rest
     }
 }

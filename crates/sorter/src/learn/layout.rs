@@ -1,5 +1,6 @@
 //! The rows, components and samples that clusters are laid out in.
 
+use multiversion::multiversion;
 use spikecube_base::{add_scaled, dot};
 use spikecube_synapse::Neighbourhoods;
 
@@ -66,19 +67,27 @@ impl Layout<'_> {
 
     /// Shrinks each row of a mean of `count` spikes by the share of it that is noise, within the basis and outside it.
     pub fn denoised(&self, waveform: &[f32], count: f32) -> Vec<f32> {
-        let signal_share = |energy: f32, dimensions: f32| {
-            let noise = dimensions / count;
-            if energy > noise { 1.0 - noise / energy } else { 0.0 }
-        };
-        let mut denoised = Vec::with_capacity(waveform.len());
-        for row in waveform.chunks(self.len) {
-            let mut inside = vec![0.0; self.len];
-            self.basis.chunks(self.len).for_each(|vector| add_scaled(&mut inside, vector, dot(row, vector)));
-            let within = dot(&inside, &inside);
-            let kept = signal_share(within, self.components() as f32);
-            let rest = signal_share(dot(row, row) - within, OUTSIDE_DIMENSIONS * self.len as f32);
-            denoised.extend(row.iter().zip(inside).map(|(value, inside)| kept * inside + rest * (value - inside)));
-        }
-        denoised
+        denoised(self, waveform, count)
     }
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+fn denoised(layout: &Layout, waveform: &[f32], count: f32) -> Vec<f32> {
+    let signal_share = |energy: f32, dimensions: f32| {
+        let noise = dimensions / count;
+        if energy > noise { 1.0 - noise / energy } else { 0.0 }
+    };
+    let mut denoised = vec![0.0; waveform.len()];
+    for (inside, row) in denoised.chunks_mut(layout.len).zip(waveform.chunks(layout.len)) {
+        let mut within = 0.0;
+        for vector in layout.basis.chunks(layout.len) {
+            let along = dot(row, vector);
+            add_scaled(inside, vector, along);
+            within += along * along;
+        }
+        let kept = signal_share(within, layout.components() as f32);
+        let rest = signal_share(dot(row, row) - within, OUTSIDE_DIMENSIONS * layout.len as f32);
+        inside.iter_mut().zip(row).for_each(|(inside, value)| *inside = kept * *inside + rest * (value - *inside));
+    }
+    denoised
 }

@@ -24,6 +24,9 @@ const LEAST_SHARED_ENERGY: f32 = 0.7;
 /// The least energy that a mean is taken to have once its noise is set aside.
 const LEAST_ENERGY: f32 = 1e-3;
 
+/// The components that are multiplied at once.
+const LANES: usize = 8;
+
 /// When two clusters are one.
 #[derive(Clone, Copy)]
 pub(super) struct MergeRule {
@@ -35,7 +38,8 @@ pub(super) struct MergeRule {
     pub most_lag: isize,
 }
 
-/// A cluster's means within the basis, where the noise of each is known. They are `[neighbour, component]`.
+/// A cluster's means within the basis, where the noise of each is known. They are `[neighbour, component]`, with
+/// zeros after each neighbour's components to fill whole vectors.
 struct Candidate {
     cluster: Cluster,
     mean: Mean,
@@ -49,12 +53,16 @@ struct Candidate {
 impl Candidate {
     fn new(cluster: Cluster, layout: &Layout) -> Self {
         let rows = layout.near.of(cluster.channel as usize).len();
+        let width = layout.components().next_multiple_of(LANES);
         let within_basis = |mean: &Mean| {
-            let along = |row| layout.basis.chunks(layout.len).map(move |vector| dot(row, vector));
-            Mean { count: mean.count, waveform: mean.waveform.chunks(layout.len).take(rows).flat_map(along).collect() }
+            let mut waveform = vec![0.0; rows * width];
+            for (along, row) in waveform.chunks_mut(width).zip(mean.waveform.chunks(layout.len)) {
+                along.iter_mut().zip(layout.basis.chunks(layout.len)).for_each(|(to, vector)| *to = dot(row, vector));
+            }
+            Mean { count: mean.count, waveform }
         };
         let own: Vec<Mean> = cluster.bins.iter().map(within_basis).collect();
-        let values = rows * layout.components();
+        let values = rows * width;
         Self {
             mean: Mean::pooled(own.iter().map(|mean| (mean, 1.0)), values),
             bins: (0..layout.bins).map(|bin| Mean::around(&own, bin, values)).collect(),
@@ -82,6 +90,7 @@ impl LaggedBasis {
             for a in layout.basis.chunks(layout.len) {
                 let with = |b: &[f32]| dot(&a[early..layout.len - late], &b[late..layout.len - early]);
                 products.extend(layout.basis.chunks(layout.len).map(with));
+                products.resize(products.len().next_multiple_of(LANES), 0.0);
             }
         }
         Self { components: layout.components(), products, reach }
@@ -89,18 +98,28 @@ impl LaggedBasis {
 
     /// Two means on the channels that they share, each given by its row in both.
     fn compare(&self, means: [&Mean; 2], shared: &[[usize; 2]], lags: RangeInclusive<isize>) -> Result<Likeness> {
-        let components = self.components;
-        let mut together = vec![0.0; components * components];
-        let mut energies = [0.0; 2];
-        for rows in shared {
-            let [a, b] = [0, 1].map(|side| &means[side].waveform[rows[side] * components..][..components]);
-            together.chunks_mut(components).zip(a).for_each(|(sums, &weight)| add_scaled(sums, b, weight));
-            for (own, other) in a.iter().zip(b) {
-                energies = [energies[0] + own * own, energies[1] + other * other];
+        let vectors = self.components.div_ceil(LANES);
+        let [a, b] = means.map(|mean| mean.waveform.as_chunks::<LANES>().0);
+        let mut together = vec![[0.0; LANES]; self.components * vectors];
+        let mut squares = [[0.0; LANES]; 2];
+        for (own, other) in (0..vectors).flat_map(|own| (0..vectors).map(move |other| (own, other))) {
+            let mut sums = [[0.0; LANES]; LANES];
+            for &[row, other_row] in shared {
+                for (sums, weight) in sums.iter_mut().zip(a[row * vectors + own]) {
+                    add_scaled(sums, &b[other_row * vectors + other], weight);
+                }
+            }
+            together.chunks_mut(vectors).skip(own * LANES).zip(sums).for_each(|(row, sums)| row[other] = sums);
+        }
+        for (side, values) in [a, b].into_iter().enumerate() {
+            for vector in shared.iter().flat_map(|rows| &values[rows[side] * vectors..][..vectors]) {
+                squares[side].iter_mut().zip(vector).for_each(|(sum, value)| *sum += value * value);
             }
         }
+        let together = together.as_flattened();
+        let energies = squares.map(|squares| squares.iter().sum());
         let at_lag = |lag: isize| {
-            dot(&together, &self.products[(lag + self.reach) as usize * together.len()..][..together.len()])
+            dot(together, &self.products[(lag + self.reach) as usize * together.len()..][..together.len()])
         };
         Ok(Likeness::at_best_lag(lags, at_lag, energies, shared.len())?)
     }

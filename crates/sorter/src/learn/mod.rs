@@ -21,7 +21,6 @@ use rayon::prelude::*;
 use spikecube_analysis::curate::{
     REACH_UM, collided_units, composite_units, entangled_units, overlapped_units, residual_units,
 };
-use spikecube_core::Device;
 use spikecube_model::{DisplacementBins, Matching, Preprocessing, ProbeMotion, Templates, UnitTemplate, Warning};
 use spikecube_synapse::{
     Neighbourhoods,
@@ -180,14 +179,7 @@ impl<'a> Learner<'a> {
     }
 
     /// The clusters in what the `known` templates matched and left, in this many `frames`.
-    fn clusters(
-        &self,
-        device: &Device,
-        known: &[UnitTemplate],
-        observed: &Observed,
-        frames: u64,
-        is_last: bool,
-    ) -> Result<Vec<Cluster>> {
+    fn clusters(&self, known: &[UnitTemplate], observed: Observed, frames: u64, is_last: bool) -> Result<Vec<Cluster>> {
         let probe = self.preprocessor.probe();
         let residuals = residual_units(known, &observed.trains, frames, probe, self.preprocessing)?;
         // A neuron that is taken for entangled can be found again, but not after the last round.
@@ -202,7 +194,7 @@ impl<'a> Learner<'a> {
             Ok(residuals[index].is_some() || is_overlapped || is_twin)
         };
         let dropped: Vec<bool> = (0..known.len()).into_par_iter().map(is_dropped).collect::<Result<_>>()?;
-        split::split(device, observed, known, &dropped, self)
+        Ok(observed.clusters(known, &dropped, self))
     }
 
     fn merged(&self, clusters: Vec<Cluster>, fewest: f32) -> Result<Vec<Cluster>> {
@@ -261,9 +253,7 @@ pub fn learn(
         let is_last = round == options.fit_rounds;
         let observed = observe::observe(stream, &learner, &templates, &sample, !is_last)?;
         warnings.extend((round == 0 && observed.repeats_itself()).then_some(Warning::Repeats));
-        stream.begin("clustering")?;
-        let clusters = learner.clusters(stream.device(), &templates.list, &observed, frames, is_last)?;
-        observed.discard();
+        let clusters = learner.clusters(&templates.list, observed, frames, is_last)?;
         let mut clusters = learner.merged(clusters, fewest)?;
         // Until the last round all keep one threshold: a faint template would lower its own by the noise that it matched.
         templates = learner.templates(&clusters, is_last.then_some(seconds(frames)))?;

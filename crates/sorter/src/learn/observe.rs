@@ -1,9 +1,18 @@
 //! One pass over the sample: what the known templates match, and what is left.
+//!
+//! A group is split as soon as it is full, so that the host splits the busiest while the device is still matching.
 
-use std::sync::Arc;
+use std::{
+    collections::VecDeque,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+        mpsc,
+    },
+};
 
 use rayon::prelude::*;
-use spikecube_analysis::curate::commonest_lag;
+use spikecube_analysis::{curate::commonest_lag, merge::has_spike_near};
 use spikecube_base::add_scaled;
 use spikecube_core::Buffer;
 use spikecube_model::{Templates, UnitTemplate};
@@ -13,12 +22,13 @@ use super::{
     Learner,
     cluster::{Cluster, Mean},
     far::{self, Far},
-    group::{Gathering, Group, Spike},
+    group::{Full, Gathering, Scattered, Spike},
     layout::Layout,
+    split::{Divided, divide},
     twins::Whereabouts,
 };
 use crate::{
-    Result,
+    Result, Splitter,
     matcher::Subtractor,
     preprocess::Mixing,
     stream::{Chunk, Stream},
@@ -26,6 +36,10 @@ use crate::{
 
 /// A template that keeps one lag to this share of a larger one's spikes has matched a part of that neuron.
 const LEAST_LOCKED: f32 = 0.3;
+/// It is first tried on this many of them, and must lie near a third of that share: it fails to once in 50,000 times.
+const TRIED_SPIKES: usize = 64;
+/// HDBSCAN takes this many groups at once, to fill a device.
+const DENSE_GROUPS: usize = 64;
 
 /// The chunks by their places' reversed bits. The first spikes of a group, which are those kept, are then spread over all.
 pub(super) fn spread_out(chunks: &[u64]) -> Vec<u64> {
@@ -35,9 +49,9 @@ pub(super) fn spread_out(chunks: &[u64]) -> Vec<u64> {
 }
 
 pub(super) struct Observed {
-    /// Each template's spikes, and the new ones on each channel; none in a round that does not explore.
-    pub matched: Vec<Group>,
-    pub found: Vec<Group>,
+    /// The parts of each template's spikes, and of the new ones on each channel; none in a round that does not explore.
+    matched: Vec<Divided>,
+    found: Vec<Divided>,
     pub trains: Vec<Vec<u64>>,
     pub whereabouts: Vec<Whereabouts>,
     /// `[template, bin]`: the count of spikes, and the sums of their amplitudes and of their residuals.
@@ -48,9 +62,33 @@ pub(super) struct Observed {
     far: Vec<Option<Far>>,
 }
 
+/// Whether enough of the spikes of `train` may lie within `window` of one in `other` for the two to be locked.
+fn may_be_locked(train: &[u64], other: &[u64], window: u64) -> bool {
+    let tried = train.iter().step_by((train.len() / TRIED_SPIKES).max(1));
+    tried.clone().filter(|&&time| has_spike_near(other, time, window)).count() as f32
+        >= LEAST_LOCKED / 3.0 * tried.len() as f32
+}
+
 impl Observed {
+    /// The clusters of each template that is not `dropped`, and those of the new spikes.
+    pub fn clusters(mut self, templates: &[UnitTemplate], dropped: &[bool], learner: &Learner) -> Vec<Cluster> {
+        let energies: Vec<f32> = templates.par_iter().map(UnitTemplate::energy).collect();
+        let kept = std::mem::take(&mut self.matched).into_par_iter().enumerate().with_max_len(4);
+        let found = std::mem::take(&mut self.found).into_par_iter().flat_map_iter(|divided| divided.clusters);
+        let known =
+            kept.filter(|&(index, _)| !dropped[index]).flat_map_iter(|(index, Divided { mut clusters, .. })| {
+                if clusters.is_empty() {
+                    clusters.push(self.whole(index, &templates[index], &learner.layout()));
+                }
+                let far = self.far(index, templates, &energies, learner);
+                clusters.iter_mut().for_each(|cluster| cluster.far = far.clone());
+                clusters
+            });
+        known.chain(found).filter(Cluster::is_finite).collect()
+    }
+
     /// The cluster of all the spikes that a template matched.
-    pub fn whole(&self, index: usize, template: &UnitTemplate, layout: &Layout) -> Cluster {
+    fn whole(&self, index: usize, template: &UnitTemplate, layout: &Layout) -> Cluster {
         let mean = |(bin, subtracted): (usize, &Vec<f32>)| {
             let slot = index * layout.bins + bin;
             let mut sum = self.residuals[slot * layout.values()..][..layout.values()].to_vec();
@@ -62,7 +100,7 @@ impl Observed {
     }
 
     /// The mean of a template's spikes beyond its neighbourhood, with what smaller templates took of that.
-    pub fn far(&self, index: usize, templates: &[UnitTemplate], learner: &Learner) -> Far {
+    fn far(&self, index: usize, templates: &[UnitTemplate], energies: &[f32], learner: &Learner) -> Far {
         let layout = learner.layout();
         let template = &templates[index];
         let count = self.trains[index].len() as f32;
@@ -72,11 +110,11 @@ impl Observed {
         };
         far.add(&template.channels, &template.mean, 0, amplitude(index));
         let reached = learner.wide.of(template.main_channel());
-        let energy = template.energy();
         for (at, part) in templates.iter().enumerate() {
             if self.trains[at].len() as f32 > LEAST_LOCKED * count
+                && energies[at] < energies[index]
                 && reached.contains(&part.channels[0])
-                && part.energy() < energy
+                && may_be_locked(&self.trains[index], &self.trains[at], layout.len as u64)
             {
                 let (lag, locked) = commonest_lag(&self.trains[at], &self.trains[index], learner.preprocessing);
                 let share = locked as f32 / count;
@@ -88,15 +126,10 @@ impl Observed {
         far.outside(template.channels[0], &layout).significant(count, &layout)
     }
 
-    /// Gives back its memory, which takes a while, on all threads.
-    pub fn discard(self) {
-        self.matched.into_par_iter().chain(self.found).for_each(drop);
-    }
-
     /// Whether most of the new spikes were copies of others.
     pub fn repeats_itself(&self) -> bool {
         let copies: usize = self.found.iter().map(|group| group.copies).sum();
-        copies > 2 * self.found.iter().map(|group| group.spikes.len()).sum::<usize>()
+        copies > 2 * self.found.iter().map(|group| group.spikes).sum::<usize>()
     }
 }
 
@@ -108,30 +141,44 @@ struct Seen {
     bins: Vec<usize>,
     mixings: Arc<[Mixing]>,
     matches: Vec<Match>,
-    /// The sample and channel of each new spike.
-    new: Vec<(u32, u32)>,
-    /// Those of the matches, and then of the new spikes.
+    /// The matches and the new spikes that are wanted for splitting, each with its group; and their features.
+    spikes: Vec<(usize, Spike)>,
     features: Vec<f32>,
 }
 
 impl Learner<'_> {
-    fn look(&self, chunk: &Chunk, subtractor: &Subtractor, templates: &Templates, exploring: bool) -> Result<Seen> {
+    /// With the groups that are `full`, it also explores.
+    fn look(&self, chunk: &Chunk, subtractor: &Subtractor, templates: &Templates, full: Option<&Full>) -> Result<Seen> {
         let mut whitened = self.kept.copy(&self.preprocessor, chunk)?;
-        let bins = whitened.displacement_um.iter().map(|&um| templates.bins.of(um)).collect();
+        let bins: Vec<usize> = whitened.displacement_um.iter().map(|&um| templates.bins.of(um)).collect();
         let matches = subtractor.subtract(&mut whitened, &chunk.own)?.spikes;
         let residual = &whitened.traces;
-        let mut new = Vec::new();
+        let mut spikes = Vec::new();
         let mut features = Vec::new();
-        if exploring {
+        if let Some(full) = full {
             let response = self.filter.as_ref().map(|filter| filter.apply(residual)).transpose()?;
-            new = self.finder.find(response.as_ref().unwrap_or(residual), &self.near, chunk.own.clone())?;
+            let mut new = self.finder.find(response.as_ref().unwrap_or(residual), &self.near, chunk.own.clone())?;
             new.retain(|&(sample, channel)| whitened.variance(channel as usize, sample as usize) == 1.0);
-            let known = matches.iter().map(|spike| (spike.sample, templates.list[spike.template as usize].channels[0]));
-            let spikes = Spikes::from_pairs(residual.device(), known.chain(new.iter().copied()))?;
-            features = self.basis.transform(residual, &spikes, &self.near)?.to_vec()?;
+            let mut peaks = Vec::new();
+            let mut add = |group: usize, sample: u32, channel: u32, amplitude: f32| {
+                if !full.has(group) {
+                    let frame = chunk.frame(sample as usize);
+                    spikes.push((group, Spike { frame, bin: bins[channel as usize], amplitude }));
+                    peaks.push((sample, channel));
+                }
+            };
+            for spike in &matches {
+                let template = spike.template as usize;
+                add(template, spike.sample, templates.list[template].channels[0], spike.amplitude);
+            }
+            for (sample, channel) in new {
+                add(templates.list.len() + channel as usize, sample, channel, 0.0);
+            }
+            let peaks = Spikes::from_pairs(residual.device(), peaks)?;
+            features = self.basis.transform(residual, &peaks, &self.near)?.to_vec()?;
         }
         let mixings = whitened.mixings.into();
-        Ok(Seen { chunk: chunk.clone(), residual: whitened.traces, bins, mixings, matches, new, features })
+        Ok(Seen { chunk: chunk.clone(), residual: whitened.traces, bins, mixings, matches, spikes, features })
     }
 }
 
@@ -166,22 +213,84 @@ impl WideSums {
     fn means(&self, learner: &Learner, templates: &[UnitTemplate]) -> Result<Vec<Option<Far>>> {
         let len = learner.preprocessing.samples();
         let sums = self.sums.sums().to_vec()?;
-        let mut means = vec![None; templates.len()];
-        for ((&index, sum), &count) in
-            self.large.iter().zip(sums.chunks(learner.wide.width() * len)).zip(self.sums.counts())
-        {
-            let channels = learner.wide.of(templates[index].main_channel());
-            means[index].insert(Far::default()).add(
-                channels,
-                &sum[..channels.len() * len],
-                0,
-                1.0 / count.max(1) as f32,
-            );
-        }
-        Ok(means)
+        let values = learner.wide.width() * len;
+        let counts = self.sums.counts();
+        let large = &self.large;
+        let mean = |(index, template): (usize, &UnitTemplate)| {
+            let at = large.binary_search(&index).ok()?;
+            let channels = learner.wide.of(template.main_channel());
+            let mut mean = Far::default();
+            mean.add(channels, &sums[at * values..][..channels.len() * len], 0, 1.0 / counts[at].max(1) as f32);
+            Some(mean)
+        };
+        Ok(templates.par_iter().enumerate().map(mean).collect())
     }
 }
 
+/// What the matches of all chunks add up to.
+struct Tally<'a> {
+    templates: &'a [UnitTemplate],
+    bins: usize,
+    trains: Vec<Vec<u64>>,
+    whereabouts: Vec<Whereabouts>,
+    /// `[template, bin]`.
+    amplitudes: Vec<f32>,
+    sums: WaveformSums<f32>,
+    wide: WideSums,
+}
+
+impl<'a> Tally<'a> {
+    fn new(stream: &Stream, learner: &Learner, templates: &'a [UnitTemplate]) -> Result<Self> {
+        let bins = learner.bins.count;
+        let slots: Vec<u32> = templates.iter().flat_map(|template| vec![template.channels[0]; bins]).collect();
+        Ok(Self {
+            trains: vec![Vec::new(); templates.len()],
+            whereabouts: vec![Whereabouts::default(); templates.len()],
+            amplitudes: vec![0.0; slots.len()],
+            sums: WaveformSums::new(stream.device(), &learner.near, learner.basis.window(), &slots)?,
+            wide: WideSums::new(stream, learner, templates)?,
+            templates,
+            bins,
+        })
+    }
+
+    fn add(&mut self, seen: &Seen) -> Result<()> {
+        let mut windows = Vec::with_capacity(seen.matches.len());
+        let mut counts = vec![0; self.templates.len()];
+        for spike in &seen.matches {
+            let template = spike.template as usize;
+            let slot = template * self.bins + seen.bins[self.templates[template].main_channel()];
+            counts[template] += 1;
+            windows.push((spike.sample, slot as u32));
+            self.amplitudes[slot] += spike.amplitude;
+            self.trains[template].push(seen.chunk.frame(spike.sample as usize));
+        }
+        for ((whereabouts, count), template) in self.whereabouts.iter_mut().zip(counts).zip(self.templates) {
+            whereabouts.add(template, count, &seen.mixings);
+        }
+        self.sums.add(&seen.residual, &windows)?;
+        self.wide.add(seen)
+    }
+
+    /// With no parts yet.
+    fn finish(mut self, learner: &Learner) -> Result<Observed> {
+        let residuals = self.sums.sums().to_vec()?;
+        let far = self.wide.means(learner, self.templates)?;
+        self.trains.par_iter_mut().for_each(|train| train.sort_unstable());
+        Ok(Observed {
+            matched: vec![Divided::default(); self.templates.len()],
+            found: vec![Divided::default(); learner.near.channels()],
+            trains: self.trains,
+            whereabouts: self.whereabouts,
+            counts: self.sums.counts().to_vec(),
+            amplitudes: self.amplitudes,
+            residuals,
+            far,
+        })
+    }
+}
+
+/// Ends in the stage of clustering.
 pub(super) fn observe(
     stream: &Stream,
     learner: &Learner,
@@ -189,59 +298,51 @@ pub(super) fn observe(
     sample: &[u64],
     exploring: bool,
 ) -> Result<Observed> {
-    let layout = learner.layout();
-    let subtractor = Subtractor::new(stream.device(), learner.preprocessing, templates, &learner.matching)?;
-    let slots: Vec<u32> = templates.list.iter().flat_map(|template| vec![template.channels[0]; layout.bins]).collect();
-    let mut sums = WaveformSums::<f32>::new(stream.device(), layout.near, learner.basis.window(), &slots)?;
-    let mut wide = WideSums::new(stream, learner, &templates.list)?;
-    let [known, channels] = [templates.list.len(), layout.near.channels()];
+    let device = stream.device();
+    let known = templates.list.len();
+    let subtractor = Subtractor::new(device, learner.preprocessing, templates, &learner.matching)?;
+    let mut tally = Tally::new(stream, learner, &templates.list)?;
     // Each template's spikes, and then each channel's new ones.
-    let mut gathering = Gathering::new(known + channels, layout.dimensions());
-    let mut trains = vec![Vec::new(); templates.list.len()];
-    let mut whereabouts = vec![Whereabouts::default(); known];
-    let mut amplitudes = vec![0.0; slots.len()];
+    let full = Full::new(known + learner.near.channels());
+    let mut gathering = Gathering::new(&full, known);
+    let together = if learner.options.splitter == Splitter::Dip { 1 } else { DENSE_GROUPS };
+    // The other threads feed the device.
+    let spare_threads = (rayon::current_num_threads() / 3).max(1);
+    let busy = AtomicUsize::new(0);
+    let (sender, receiver) = mpsc::channel();
 
-    let take = |seen: Seen| {
-        let mut spikes = Vec::with_capacity(seen.matches.len() + seen.new.len());
-        let mut windows = Vec::with_capacity(seen.matches.len());
-        let mut counts = vec![0; known];
-        for spike in &seen.matches {
-            let template = spike.template as usize;
-            counts[template] += 1;
-            let frame = seen.chunk.frame(spike.sample as usize);
-            let bin = seen.bins[templates.list[template].main_channel()];
-            let slot = template * layout.bins + bin;
-            windows.push((spike.sample, slot as u32));
-            amplitudes[slot] += spike.amplitude;
-            trains[template].push(frame);
-            spikes.extend(exploring.then_some((template, Spike { frame, bin, amplitude: spike.amplitude })));
+    let mut observed = rayon::in_place_scope_fifo(|scope| {
+        let mut waiting = VecDeque::new();
+        let mut split = |groups: Vec<(usize, Scattered)>, fewest: usize, most_busy: usize| {
+            waiting.extend(groups);
+            while waiting.len() >= fewest && busy.load(Ordering::Relaxed) < most_busy {
+                let batch = waiting.drain(..together.min(waiting.len())).collect();
+                let (sender, busy) = (&sender, &busy);
+                busy.fetch_add(1, Ordering::Relaxed);
+                scope.spawn_fifo(move |_| {
+                    let _ = sender.send(divide(device, batch, &templates.list, learner));
+                    busy.fetch_sub(1, Ordering::Relaxed);
+                });
+            }
+        };
+        let look = |chunk: &Chunk| learner.look(chunk, &subtractor, templates, exploring.then_some(&full));
+        stream.run(&spread_out(sample), look, |seen| {
+            tally.add(&seen)?;
+            split(gathering.add(seen.spikes, seen.features), together, spare_threads);
+            Ok(())
+        })?;
+        stream.begin("clustering")?;
+        let observed = tally.finish(learner);
+        split(gathering.rest(), 1, usize::MAX);
+        observed
+    })?;
+    for batch in receiver.try_iter() {
+        for (index, divided) in batch? {
+            match index.checked_sub(known) {
+                None => observed.matched[index] = divided,
+                Some(channel) => observed.found[channel] = divided,
+            }
         }
-        for ((whereabouts, count), template) in whereabouts.iter_mut().zip(counts).zip(&templates.list) {
-            whereabouts.add(template, count, &seen.mixings);
-        }
-        for &(sample, channel) in &seen.new {
-            let spike =
-                Spike { frame: seen.chunk.frame(sample as usize), bin: seen.bins[channel as usize], amplitude: 0.0 };
-            spikes.push((known + channel as usize, spike));
-        }
-        sums.add(&seen.residual, &windows)?;
-        wide.add(&seen)?;
-        gathering.add(spikes, seen.features);
-        Ok(())
-    };
-    stream.run(&spread_out(sample), |chunk| learner.look(chunk, &subtractor, templates, exploring), take)?;
-    let mut matched = gathering.finish();
-    let mut found = matched.split_off(known);
-    trains.par_iter_mut().for_each(|train| train.sort_unstable());
-    matched.par_iter_mut().chain(&mut found).for_each(|group| group.remove_copies(layout.dimensions()));
-    Ok(Observed {
-        matched,
-        found,
-        trains,
-        whereabouts,
-        counts: sums.counts().to_vec(),
-        amplitudes,
-        residuals: sums.sums().to_vec()?,
-        far: wide.means(learner, &templates.list)?,
-    })
+    }
+    Ok(observed)
 }

@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 
-use rayon::prelude::*;
 use spikecube_base::{add_scaled, dot, median};
 use spikecube_core::Device;
 use spikecube_model::UnitTemplate;
@@ -12,9 +11,8 @@ use super::{
     Learner,
     cluster::{Cluster, Mean},
     far::Far,
-    group::Group,
+    group::{Group, Scattered},
     layout::Layout,
-    observe::Observed,
 };
 use crate::Result;
 
@@ -27,7 +25,7 @@ const MOST_SCATTER: f64 = 0.1;
 pub(super) struct Candidate<'a> {
     pub group: &'a Group,
     channel: u32,
-    template: Option<(usize, &'a UnitTemplate)>,
+    template: Option<&'a UnitTemplate>,
 }
 
 impl<'a> Candidate<'a> {
@@ -43,7 +41,7 @@ impl<'a> Candidate<'a> {
     /// A matched spike is its residual on top of the template's mean, not of its bin's: so drift does not split it.
     fn points(&self, layout: &Layout) -> Cow<'a, [f32]> {
         let mut points = Cow::Borrowed(&self.group.features[..]);
-        if let Some((_, template)) = self.template {
+        if let Some(template) = self.template {
             let mean = layout.features(&layout.on_neighbourhood(&template.channels, &template.mean));
             for (point, spike) in points.to_mut().chunks_mut(mean.len()).zip(&self.group.spikes) {
                 add_scaled(point, &mean, spike.amplitude);
@@ -88,7 +86,7 @@ impl<'a> Candidate<'a> {
                 return Mean::default();
             }
             let mut sum = layout.waveform(&sums.features);
-            if let Some((_, template)) = self.template {
+            if let Some(template) = self.template {
                 let subtracted = layout.on_neighbourhood(&template.channels, &template.displaced[bin]);
                 add_scaled(&mut sum, &subtracted, sums.amplitude);
             }
@@ -115,37 +113,47 @@ fn split_mixtures(
     Ok(divided)
 }
 
-/// Splits the spikes of each template that is not `dropped`, and the new ones on each channel.
-pub(super) fn split(
+/// What became of one group.
+#[derive(Clone, Default)]
+pub(super) struct Divided {
+    /// None for a template's spikes that are one cluster.
+    pub clusters: Vec<Cluster>,
+    /// Its spikes, and the copies of them that were removed.
+    pub spikes: usize,
+    pub copies: usize,
+}
+
+/// Splits some groups, each with its index: first come those of the `templates`, and then the new spikes on each channel.
+pub(super) fn divide(
     device: &Device,
-    observed: &Observed,
+    groups: Vec<(usize, Scattered)>,
     templates: &[UnitTemplate],
-    dropped: &[bool],
     learner: &Learner,
-) -> Result<Vec<Cluster>> {
+) -> Result<Vec<(usize, Divided)>> {
     let layout = &learner.layout();
-    let kept = templates.iter().enumerate().filter(|&(index, _)| !dropped[index]);
-    let known = kept.map(|(index, template)| Candidate {
-        group: &observed.matched[index],
-        channel: template.channels[0],
-        template: Some((index, template)),
-    });
-    let new = observed.found.iter().zip(0..).map(|(group, channel)| Candidate::new(group, channel));
-    let candidates: Vec<Candidate> = known.chain(new).collect();
-    let points: Vec<_> = candidates.par_iter().map(|candidate| candidate.points(layout)).collect();
+    let (indices, groups): (Vec<usize>, Vec<Group>) =
+        groups.into_iter().map(|(index, group)| (index, group.gathered(layout.dimensions()))).unzip();
+    let candidate = |(index, group): (usize, _)| match templates.get(index) {
+        Some(template) => Candidate { group, channel: template.channels[0], template: Some(template) },
+        None => Candidate::new(group, (index - templates.len()) as u32),
+    };
+    let candidates: Vec<Candidate> = indices.iter().copied().zip(&groups).map(candidate).collect();
+    let points: Vec<_> = candidates.iter().map(|candidate| candidate.points(layout)).collect();
     let parts = split_groups(device, &points, layout.dimensions(), &learner.split_options())?;
-    let options = learner.mixture_options();
-    let clusters = candidates.par_iter().zip(points).zip(parts).with_max_len(1).map(|((candidate, points), parts)| {
-        let of_parts = |parts: &[Vec<u32>]| parts.iter().map(|part| candidate.cluster(part, layout)).collect();
-        let Some((index, template)) = candidate.template else { return Ok(of_parts(&parts)) };
+    let mut divided = Vec::new();
+    for ((candidate, points), mut parts) in candidates.iter().zip(points).zip(parts) {
         // Only matched spikes are free enough of collisions, and of jitter, for their spread to be the noise's.
-        let parts = split_mixtures(&points, parts, &options, layout)?;
-        let mut clusters =
-            if parts.len() > 1 { of_parts(&parts) } else { vec![observed.whole(index, template, layout)] };
-        let far = observed.far(index, templates, learner);
-        clusters.iter_mut().for_each(|cluster| cluster.far = far.clone());
-        Ok(clusters)
-    });
-    let clusters: Vec<Vec<Cluster>> = clusters.collect::<Result<_>>()?;
-    Ok(clusters.into_par_iter().flatten_iter().filter(Cluster::is_finite).collect())
+        if candidate.template.is_some() {
+            parts = split_mixtures(&points, parts, &learner.mixture_options(), layout)?;
+            if parts.len() == 1 {
+                parts.clear();
+            }
+        }
+        divided.push(Divided {
+            clusters: parts.iter().map(|part| candidate.cluster(part, layout)).collect(),
+            spikes: candidate.group.spikes.len(),
+            copies: candidate.group.copies,
+        });
+    }
+    Ok(indices.into_iter().zip(divided).collect())
 }
