@@ -8,8 +8,8 @@ A model is sorted from the first half. Each part then works on the second half:
     afresh   scores a sort of its own, which needs only the command
     live     scores `spikecube live`, unpaced, and gives its share of the well-detected units of the two above
     delay    writes the frames to the standard input a millisecond at a time, at the recording's speed, and times each
-             line that comes back from the moment at which the block with its peak was due; if it feeds all that is scored,
-             it is scored too
+             line that comes back from the moment at which the block with its peak was due; if it feeds all that is
+             scored, it is scored too
 """
 
 import argparse
