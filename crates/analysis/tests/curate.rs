@@ -510,6 +510,16 @@ mod overlaps {
     }
 
     #[test]
+    fn a_few_collisions_are_told_from_a_rare_neuron_where_fast_ones_leave_few_windows_empty() {
+        for spikes in [6, 13] {
+            let collisions = following(&each(100, &fast())[..spikes], 0.0, 0.2);
+            let neuron = train(2, 1.0)[..spikes].to_vec();
+            let [overlapped, _] = judged(&[train(1, 80.0), collisions, neuron]);
+            assert_eq!(overlapped, [false, false, true, false], "{spikes} spikes");
+        }
+    }
+
+    #[test]
     fn rare_templates_that_need_each_other_are_entangled() {
         let first = train(1, 0.4);
         let second = following(&first, 0.2, 0.3);

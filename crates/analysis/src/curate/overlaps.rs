@@ -64,13 +64,15 @@ pub fn overlapped_units(
     let places = Places::of_templates(probe, templates);
     let is_overlapped = |unit: usize| {
         let own = &trains[unit];
-        let (fewest, window) = match own.len() <= FEW_SPIKES {
-            true => (FEW_SPIKES, preprocessing.samples()),
-            false => (BUSIER * own.len(), preprocessing.samples_in(COLLISION_MS)),
+        let collision = preprocessing.samples_in(COLLISION_MS);
+        // Among fast neurons a wide window is seldom empty, so a few spikes can show their company only in a narrow one.
+        let (fewest, windows): (usize, &[usize]) = match own.len() <= FEW_SPIKES {
+            true => (FEW_SPIKES, &[preprocessing.samples(), collision, collision / 2]),
+            false => (BUSIER * own.len(), &[collision]),
         };
         let near = places.near(unit, preprocessing.radius_um).into_iter().map(|other| &trains[other][..]);
         let busier: Vec<&[u64]> = near.filter(|train| train.len() > fewest).collect();
-        is_never_alone(own, &busier, window as u64)
+        windows.iter().any(|&window| is_never_alone(own, &busier, window as u64))
     };
     Ok((0..templates.len()).into_par_iter().map(is_overlapped).collect())
 }
