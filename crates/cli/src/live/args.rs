@@ -67,7 +67,7 @@ pub struct Args {
     /// Drop frames that have waited this long, and lines that nobody reads [default: 2; never on the standard input, or in a followed file with --start]
     #[arg(long, value_name = "S", value_parser = seconds, help_heading = DELAY)]
     pub max_lag: Option<Duration>,
-    /// How often spikes are looked for; a longer step is less work [default: 2 on cuda, else 5]
+    /// How often spikes are looked for; a longer step is less work [default: 2 on cuda, 5 on host, else 10]
     #[arg(long, value_name = "MS", help_heading = DELAY)]
     pub step_ms: Option<f64>,
     /// How much must follow a peak before it is reported [default: 2]

@@ -44,7 +44,7 @@ class LiveStatus(NamedTuple):
 class Live:
     """A model on a device, which is pushed frames and returns their spikes. It follows drift and noise as it goes.
 
-    Spikes are looked for every `step_ms`: by default 2 on ``cuda``, and 5 elsewhere. Each is reported once
+    Spikes are looked for every `step_ms`: by default 2 on ``cuda``, 5 on ``host``, else 10. Each is reported once
     `look_ahead_ms`, by default 2, have followed its peak. The size of the blocks changes no result.
 
     A frame has `columns` values. Those in `sorted_columns` are read, and `uv_per_bit` has the model's gain of each.

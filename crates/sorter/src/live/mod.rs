@@ -47,7 +47,8 @@ use crate::{Error, MotionOptions, Result};
 
 /// The default steps. A step costs nearly the same however short it is, and must end before the next is due.
 const CUDA_STEP_MS: f64 = 2.0;
-const OTHER_STEP_MS: f64 = 5.0;
+const HOST_STEP_MS: f64 = 5.0;
+const OTHER_STEP_MS: f64 = 10.0;
 const STEPS_MS: [f64; 2] = [0.5, 100.0];
 const LOOK_AHEADS_MS: [f64; 2] = [1.0, 20.0];
 /// A step is too little work to share among more threads.
@@ -61,7 +62,7 @@ const U16_ZERO: f32 = 32_768.0;
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct LiveOptions {
-    /// How often spikes are looked for, from 0.5 to 100 ms. By default 2 on `cuda`, and 5 elsewhere.
+    /// How often spikes are looked for, from 0.5 to 100 ms. By default 2 on `cuda`, 5 on the host, and 10 elsewhere.
     pub step_ms: Option<f64>,
     /// How much must follow a spike's peak before it is reported, from 1 to 20 ms. By default 2: the rest of a usual template.
     pub look_ahead_ms: f64,
@@ -158,8 +159,11 @@ impl<'a> Live<'a> {
             return Err(Error::invalid("the model has no units to look for: sort a stretch that has spikes"));
         }
         let preprocessing = &model.preprocessing;
-        let is_cuda = matches!(device.spec(), Some(DeviceSpec::Cuda(_)));
-        let step_ms = options.step_ms.unwrap_or(if is_cuda { CUDA_STEP_MS } else { OTHER_STEP_MS });
+        let step_ms = options.step_ms.unwrap_or(match device.spec() {
+            Some(DeviceSpec::Cuda(_)) => CUDA_STEP_MS,
+            Some(DeviceSpec::Host) => HOST_STEP_MS,
+            _ => OTHER_STEP_MS,
+        });
         let step = preprocessing.samples_in(within("step", step_ms, STEPS_MS)?).max(1);
         let look_ahead = preprocessing.samples_in(within("look-ahead", options.look_ahead_ms, LOOK_AHEADS_MS)?);
 
