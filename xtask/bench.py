@@ -176,7 +176,7 @@ def memory(bench: Bench) -> None:
         return [seconds, run["units"], run["spikes"], f"{run['s']:.1f}", *memories]
 
     header = ["recording, s", "units", "spikes", "sort, s", "host GiB", "device GiB"]
-    table("Memory, 384 channels, a budget of 4 GiB", header, map(row, (360, 3_600, 10_800)))
+    table("Memory, 384 channels, a budget of 4 GiB", header, map(row, (360, 3_600, 36_000)))
 
 
 def kilosort(bench: Bench) -> None:
