@@ -56,7 +56,7 @@ impl Checkpoints {
     }
 
     /// Saves a stage's result, unless it was loaded.
-    pub fn save<S: Stage>(&self, stage: &S) -> Result<()> {
+    fn save<S: Stage>(&self, stage: &S) -> Result<()> {
         let Some(folder) = self.0.as_ref().filter(|folder| !folder.join(S::NAME).exists()) else { return Ok(()) };
         stage.save(folder)?;
         let note = folder.join(S::NAME);

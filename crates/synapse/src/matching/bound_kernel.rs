@@ -5,7 +5,7 @@ use spikecube_core::interop::{cubecl, cubecl::prelude::*};
 use super::{
     BLOCK, LEAD, RANK,
     arguments::*,
-    score_kernel::{LANES, RUN, SCORED, every_score, loaded, mixed_stride, searched_blocks, slide},
+    score_kernel::{LANES, SCORED, every_score, loaded, mixed_stride, searched_blocks, slide},
 };
 
 /// The searches that cover every lag at which two members overlap.
@@ -114,8 +114,7 @@ pub(super) fn bound_overlaps(
         sync_cube();
         for unit in range_stepped(UNIT_POS as usize, own * LANES, units) {
             let template = layout.template(layout.rival((first + unit / LANES) / of_a_pair));
-            let from = unit / LANES * stride + unit % LANES * RUN;
-            slide(&mixed, from, factors, template, &mut scores, unit / LANES + unit * RUN);
+            slide(&mixed, unit, factors, template, &mut scores);
         }
         sync_cube();
         for unit in range_stepped(UNIT_POS as usize, comptime![together * blocks], units) {
@@ -124,7 +123,7 @@ pub(super) fn bound_overlaps(
             let pair = (first + search) / of_a_pair;
             let lags = (first + search) % of_a_pair * blocks + block;
             if search < own && lags < 2 * reach {
-                let every = every_score(&scores, search * (SCORED + 1) + block * comptime![BLOCK / step], step);
+                let every = every_score(&scores, search, block, step);
                 let mut largest = 0.0f32;
                 #[unroll]
                 for at in 0..comptime![BLOCK + 2] {

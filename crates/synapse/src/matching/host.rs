@@ -9,8 +9,8 @@ use spikecube_core::{Real, Result};
 
 use super::{
     BLOCK, Match, MatchOptions, Plan, RANK, TemplateSet,
-    host_scores::{Subtraction, first_scores, overlaps},
-    host_search::{Fit, Offer, Reaching, Search, best_fit, follow},
+    host_scores::{Reaching, Subtraction, first_scores, overlaps},
+    host_search::{Fit, Offer, Search, best_fit, follow},
     lagrange,
     rivals::{END_RIVAL, END_ROW, FIRST_RIVAL, FIRST_ROW, ITSELF, MEMBER, TEMPLATE},
     set::{COST, ENERGIES, PAD, SPATIAL},

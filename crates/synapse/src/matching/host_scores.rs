@@ -174,6 +174,14 @@ pub(super) struct Subtraction {
     pub weights: [f32; 3],
 }
 
+/// A subtraction that reaches a member.
+pub(super) struct Reaching<'a> {
+    pub subtraction: &'a Subtraction,
+    /// The [`overlaps`] of its member, and the place among that one's rivals of the member reached.
+    pub overlaps: &'a [f32],
+    pub rival: usize,
+}
+
 /// Starts to load some values into the cache.
 #[inline(always)]
 fn fetch(values: &[f32]) {
@@ -188,30 +196,18 @@ fn fetch(values: &[f32]) {
 
 /// Starts to load what [`correct`] will read.
 #[inline(always)]
-pub(super) fn fetch_for_correction(
-    scores: &[f32],
-    member: &Member,
-    overlaps: &[f32],
-    rival: usize,
-    subtraction: &Subtraction,
-    step: usize,
-) {
+pub(super) fn fetch_for_correction(scores: &[f32], member: &Member, reaching: &Reaching, step: usize) {
+    let &Reaching { subtraction, overlaps, rival } = reaching;
     let (early, count) = overlap_span(member, step);
     let first = (subtraction.position / step + LEAD).saturating_sub(early);
     fetch(&scores[first..scores.len().min(first + count + LANES)]);
     fetch(&overlaps[rival * step * count..][..step * count]);
 }
 
-/// Makes the `scores` of the `rival`-th rival of a `member` follow a subtraction. `overlaps` are the member's.
+/// Makes the `scores` of a `member` follow a subtraction that reaches it.
 #[inline(always)]
-pub(super) fn correct(
-    scores: &mut [f32],
-    member: &Member,
-    overlaps: &[f32],
-    rival: usize,
-    subtraction: &Subtraction,
-    step: usize,
-) {
+pub(super) fn correct(scores: &mut [f32], member: &Member, reaching: &Reaching, step: usize) {
+    let &Reaching { subtraction, overlaps, rival } = reaching;
     let (early, count) = overlap_span(member, step);
     // The places that all three waveforms cover, from that of the latest on. What they leave out is 0.
     let latest = (subtraction.position + 1) / step + LEAD;

@@ -7,7 +7,7 @@ use multiversion::multiversion;
 use super::{
     BLOCK, LEAD, MIDWAY, MOST_FITS, MatchOptions, Plan,
     host::Member,
-    host_scores::{Subtraction, correct, fetch_for_correction},
+    host_scores::{Reaching, correct, fetch_for_correction},
     set::{COST, FACTOR_ENERGY},
 };
 
@@ -163,29 +163,21 @@ fn renew(search: &mut Search, blocks: Range<usize>, member: &Member, options: &M
     }
 }
 
-/// A subtraction that reaches a member.
-pub(super) struct Reaching<'a> {
-    pub subtraction: &'a Subtraction,
-    /// The [`overlaps`](super::host_scores::overlaps) of its member, and the place among that one's rivals of the member reached.
-    pub overlaps: &'a [f32],
-    pub rival: usize,
-}
-
 /// Follows some subtractions, which are in the order of time.
 #[multiversion(targets("x86_64+avx512f+avx512vl+fma", "x86_64+avx2+fma"))]
 pub(super) fn follow(search: &mut Search, all: &[Reaching], member: &Member, options: &MatchOptions, plan: Plan) {
     let block = |reaching: &Reaching| reaching.subtraction.position / BLOCK;
     let mut coming = all.iter();
     let mut fetch_next = |scores: &[f32]| {
-        if let Some(&Reaching { subtraction, overlaps, rival }) = coming.next() {
-            fetch_for_correction(scores, member, overlaps, rival, subtraction, plan.step);
+        if let Some(reaching) = coming.next() {
+            fetch_for_correction(scores, member, reaching, plan.step);
         }
     };
     (0..FETCHED_AHEAD).for_each(|_| fetch_next(search.scores));
     for near in all.chunk_by(|a, b| block(b) - block(a) <= 2 * plan.reach + 1) {
-        for &Reaching { subtraction, overlaps, rival } in near {
+        for reaching in near {
             fetch_next(search.scores);
-            correct(search.scores, member, overlaps, rival, subtraction, plan.step);
+            correct(search.scores, member, reaching, plan.step);
         }
         let first = block(&near[0]).saturating_sub(plan.reach);
         let end = plan.blocks.min(block(&near[near.len() - 1]) + plan.reach + 1);

@@ -8,7 +8,7 @@ use spikecube_core::{
 use super::{BLOCK, LEAD, MIDWAY, MOST_FITS, RANK, arguments::*};
 
 /// The scores of one lane. It is odd, so that lanes read different banks of shared memory.
-pub(super) const RUN: usize = 7;
+const RUN: usize = 7;
 pub(super) const LANES: usize = 16;
 /// The scores of one search, from `LEAD` before its first block. At a step of 2 they span what a spike of 3 ms changes.
 pub(super) const SCORED: usize = RUN * LANES;
@@ -121,10 +121,14 @@ fn mix(
     }
 }
 
-/// Correlates `[RANK, loaded]`, from `mixed[from]`, with a template's time courses at `RUN` places, in registers.
+/// Correlates a search's `[RANK, loaded]` with a template's time courses at one lane's `RUN` places, in registers.
+///
+/// `unit` counts the lanes of a cube's searches. Each search has `SCORED + 1` of the `scores`.
 #[cube]
-pub(super) fn slide(mixed: &[f32], from: usize, factors: &Factors, template: usize, scores: &mut [f32], to: usize) {
+pub(super) fn slide(mixed: &[f32], unit: usize, factors: &Factors, template: usize, scores: &mut [f32]) {
     let taps = comptime![factors.taps];
+    let from = unit / LANES * comptime![mixed_stride(taps)] + unit % LANES * RUN;
+    let to = unit / LANES + unit * RUN;
     let mut sums = Array::<f32>::new(RUN);
     let mut values = Array::<f32>::new(comptime![RUN - 1 + TURN]);
     #[unroll]
@@ -165,9 +169,10 @@ pub(super) fn slide(mixed: &[f32], from: usize, factors: &Factors, template: usi
     }
 }
 
-/// The scores at a block's positions and at one on either side, of those from `LEAD` steps before it at `scores[from]`.
+/// The scores at the positions of a search's `block` and at one on either side, from those that [`slide`] made.
 #[cube]
-pub(super) fn every_score(scores: &[f32], from: usize, #[comptime] step: usize) -> Array<f32> {
+pub(super) fn every_score(scores: &[f32], search: usize, block: usize, #[comptime] step: usize) -> Array<f32> {
+    let from = search * (SCORED + 1) + block * comptime![BLOCK / step];
     let mut every = Array::<f32>::new(comptime![BLOCK + 2]);
     #[unroll]
     for at in 0..comptime![BLOCK + 2] {
@@ -293,8 +298,7 @@ pub(super) fn make_offers(
         sync_cube();
         for unit in range_stepped(UNIT_POS as usize, own * LANES, units) {
             let template = layout.template(first_slot(listed, first + unit / LANES, sizes, round) % sizes.members);
-            let from = unit / LANES * stride + unit % LANES * RUN;
-            slide(&mixed, from, factors, template, &mut scores, unit / LANES + unit * RUN);
+            slide(&mixed, unit, factors, template, &mut scores);
         }
         sync_cube();
         for unit in range_stepped(UNIT_POS as usize, comptime![together * blocks], units) {
@@ -309,7 +313,7 @@ pub(super) fn make_offers(
                     is_due = slack[slot] <= 0;
                 }
                 if is_due {
-                    let every = every_score(&scores, search * (SCORED + 1) + block * comptime![BLOCK / step], step);
+                    let every = every_score(&scores, search, block, step);
                     let template = layout.template(slot % sizes.members);
                     renew(&every, slot, state, template, factors, slots, offers, slack, prior, sizes);
                 }
