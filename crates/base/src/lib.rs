@@ -3,7 +3,9 @@
 mod error;
 mod polarity;
 mod slices;
+mod turns;
 
 pub use error::{Error, Result};
 pub use polarity::Polarity;
 pub use slices::{add_scaled, dot, median};
+pub use turns::{Turn, Turns};

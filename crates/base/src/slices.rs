@@ -19,6 +19,13 @@ pub fn dot<S: Float + NumAssign + Sum>(a: &[S], b: &[S]) -> S {
             sums[lane] += sums[lane + half];
         }
     }
+    let (a_fours, a_rest) = a_rest.as_chunks::<4>();
+    let (b_fours, b_rest) = b_rest.as_chunks::<4>();
+    for (a, b) in a_fours.iter().zip(b_fours) {
+        for lane in 0..4 {
+            sums[lane] += a[lane] * b[lane];
+        }
+    }
     (sums[0] + sums[2]) + (sums[1] + sums[3]) + a_rest.iter().zip(b_rest).map(|(&a, &b)| a * b).sum()
 }
 

@@ -280,7 +280,7 @@ pub struct On {
 pub struct Place {
     #[command(flatten)]
     pub on: On,
-    /// The most of the device's memory to use, as 4GiB or 512MiB; it changes no result [default: half of it]
+    /// The most of the device's memory to use, as 4GiB or 512MiB; it changes no result [default: half of a card's]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     pub memory_budget: Option<u64>,
 }

@@ -84,6 +84,19 @@ impl Count {
     pub fn take<T: Element, const R: usize>(&self, list: &Buffer<T, R>) -> Result<Vec<T>> {
         let (shape, capacity) = (list.shape(), self.capacity);
         ensure!(shape.first() == Some(&capacity), "a list of shape {shape:?} is not the one with room for {capacity}");
-        list.head(self.read()? * shape[1..].iter().product::<usize>())
+        let mut head = Vec::new();
+        if self.downloaded.get().is_none()
+            && list.device() == self.value.device()
+            && let Some((count, values)) = list.head_with(&self.value)?
+        {
+            self.downloaded.get_or_init(|| count as usize);
+            head = values;
+        }
+        let len = self.read()? * shape[1..].iter().product::<usize>();
+        if head.is_empty() || head.len() < len {
+            return list.head(len);
+        }
+        head.truncate(len);
+        Ok(head)
     }
 }

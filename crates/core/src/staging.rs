@@ -7,6 +7,7 @@ use cubecl::{
     prelude::Client,
 };
 
+use crate::device::Queue;
 use crate::{
     Buffer, Device, Element, Result,
     buffer::{Storage, checked_bytes, padded},
@@ -32,7 +33,7 @@ pub struct Staging<T: Element, const R: usize> {
 enum Memory {
     /// From the device's pool: the host's buffer itself, or what the upload pool sends.
     Pooled(Vec<u64>),
-    ForClient(Client, Bytes),
+    ForQueue(Box<Queue>, Bytes),
 }
 
 impl Memory {
@@ -46,10 +47,10 @@ impl Memory {
         if let Some(pool) = device.pinned_pool.as_ref().filter(|_| bytes >= crate::device::pinned_pool::BLOCK_GRAIN)
             && let Some(bytes) = pool.take(padded(bytes))
         {
-            return Ok(Self::ForClient(queue.client().clone(), bytes));
+            return Ok(Self::ForQueue(Box::new(queue.clone()), bytes));
         }
         let bytes = queue.wait(device, |client| Ok::<_, Infallible>(pinned(client, padded(bytes))))?;
-        Ok(Self::ForClient(queue.client().clone(), bytes))
+        Ok(Self::ForQueue(Box::new(queue.clone()), bytes))
     }
 }
 
@@ -69,7 +70,7 @@ impl<T: Element, const R: usize> Staging<T, R> {
     pub fn as_mut_slice(&mut self) -> &mut [T] {
         let bytes: &mut [u8] = match &mut self.memory {
             Memory::Pooled(words) => bytemuck::cast_slice_mut(words),
-            Memory::ForClient(_, bytes) => bytes,
+            Memory::ForQueue(_, bytes) => bytes,
         };
         bytemuck::cast_slice_mut(&mut bytes[..self.shape.iter().product::<usize>() * size_of::<T>()])
     }
@@ -77,7 +78,7 @@ impl<T: Element, const R: usize> Staging<T, R> {
     /// Queues the upload, and does not wait for it. A fault of the device shows here or at a later read.
     pub fn upload(self) -> Result<Buffer<T, R>> {
         let storage = match self.memory {
-            Memory::ForClient(client, bytes) => Storage::Cube(client.create(bytes)),
+            Memory::ForQueue(queue, bytes) => Storage::Cube(queue.submit(|client| client.create(bytes))),
             #[cfg(feature = "wgpu")]
             Memory::Pooled(words) if let (Some(queue), Some(pool)) = (&self.device.queue, &self.device.upload_pool) => {
                 let len = padded(self.shape.iter().product::<usize>() * size_of::<T>());

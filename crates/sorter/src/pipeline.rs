@@ -29,8 +29,8 @@ pub struct Options {
     pub start_s: Option<f64>,
     /// Where to end; by default at the end.
     pub end_s: Option<f64>,
-    /// The most bytes of the device's memory to use: by default half of it, 1 GiB where it does not say, and 4 GiB
-    /// on the host. It changes no result.
+    /// The most bytes of the device's memory to use: by default half of it, 1 GiB where it does not say, and on
+    /// the host an eighth of the machine's, but at least 4 GiB. It changes no result.
     pub memory_budget: Option<u64>,
     /// The stimuli whose artefacts are to be subtracted. Wide artefacts are found without them.
     pub events: Vec<Event>,

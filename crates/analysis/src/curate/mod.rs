@@ -2,6 +2,7 @@
 //!
 //! Each rule takes plain data, so another sorter can use any of them alone.
 
+mod all_spikes;
 mod artefacts;
 mod collisions;
 mod composites;

@@ -4,11 +4,8 @@ use rayon::prelude::*;
 use spikecube_base::ensure;
 use spikecube_model::{Preprocessing, Probe, UnitTemplate};
 
-use super::{Places, Residual};
-use crate::{
-    Result,
-    merge::{check_order, has_spike_near},
-};
+use super::{Places, Residual, all_spikes::AllSpikes};
+use crate::{Result, merge::check_order};
 
 /// A template with no more spikes than this may have the company of any that has more, anywhere in its window.
 const FEW_SPIKES: usize = 20;
@@ -26,9 +23,10 @@ const CHANCE: f64 = 1e-3;
 const TRIED_SPIKES: usize = 128;
 const TRIED_DEVIATIONS: f64 = 4.0;
 
-/// Whether the spikes `own` lie within `window` of one in the ascending `others` nearly always, and not by chance.
-fn is_never_alone(own: &[u64], others: &[&[u64]], window: u64) -> bool {
-    let is_alone = |time: u64| !others.iter().any(|train| has_spike_near(train, time, window));
+/// Whether the spikes `own` lie within `window` of one in the trains `others` nearly always, and not by chance.
+fn is_never_alone(own: &[u64], all: &AllSpikes, others: &[usize], window: u64) -> bool {
+    let is_other = all.marking(others);
+    let is_alone = |time: u64| !all.any_near(time, window, &is_other);
     let alone = |windows: i64| {
         own.iter().map(move |time| time.saturating_add_signed(windows * window as i64)).filter(|&time| is_alone(time))
     };
@@ -62,6 +60,7 @@ pub fn overlapped_units(
 ) -> Result<Vec<bool>> {
     check(templates, trains)?;
     let places = Places::of_templates(probe, templates);
+    let all = AllSpikes::new(trains);
     let is_overlapped = |unit: usize| {
         let own = &trains[unit];
         let collision = preprocessing.samples_in(COLLISION_MS);
@@ -70,9 +69,9 @@ pub fn overlapped_units(
             true => (FEW_SPIKES, &[preprocessing.samples(), collision, collision / 2]),
             false => (BUSIER * own.len(), &[collision]),
         };
-        let near = places.near(unit, preprocessing.radius_um).into_iter().map(|other| &trains[other][..]);
-        let busier: Vec<&[u64]> = near.filter(|train| train.len() > fewest).collect();
-        windows.iter().any(|&window| is_never_alone(own, &busier, window as u64))
+        let mut busier = places.near(unit, preprocessing.radius_um);
+        busier.retain(|&other| trains[other].len() > fewest);
+        windows.iter().any(|&window| is_never_alone(own, &all, &busier, window as u64))
     };
     Ok((0..templates.len()).into_par_iter().map(is_overlapped).collect())
 }
@@ -92,6 +91,7 @@ pub fn entangled_units(
     ensure!(residuals.len() == templates.len(), "{} verdicts for {} templates", residuals.len(), templates.len());
     check(templates, trains)?;
     let places = Places::of_templates(probe, templates);
+    let all = AllSpikes::new(trains);
     let is_busier = |other: usize, unit: usize| trains[other].len() > BUSIER * trains[unit].len();
     let is_part = |other: usize, unit: usize| {
         let is_locked = |own: Residual| own.leader == unit && 2 * own.locked >= trains[other].len();
@@ -100,9 +100,8 @@ pub fn entangled_units(
     let leans = |unit: usize, on: &dyn Fn(usize) -> bool| {
         let mut near = places.near(unit, preprocessing.radius_um);
         near.retain(|&other| !is_part(other, unit) && on(other));
-        let others: Vec<&[u64]> = near.iter().map(|&other| &trains[other][..]).collect();
         near.iter().any(|&other| is_busier(other, unit))
-            && is_never_alone(&trains[unit], &others, preprocessing.samples_in(COLLISION_MS) as u64)
+            && is_never_alone(&trains[unit], &all, &near, preprocessing.samples_in(COLLISION_MS) as u64)
     };
     let units = || (0..templates.len()).into_par_iter();
     let leaning: Vec<bool> = units().map(|unit| leans(unit, &|_| true)).collect();
@@ -119,10 +118,11 @@ mod tests {
     #[test]
     fn spikes_that_nearly_all_have_company_are_overlaps() {
         let busy: Vec<u64> = (1..2_000).map(|spike| spike * 1_000).collect();
+        let all = AllSpikes::new(std::slice::from_ref(&busy));
         let judge = |beside: usize, alone: usize| {
             let lags = [vec![25; beside], vec![500; alone]].concat();
             let own: Vec<u64> = busy.iter().zip(lags).map(|(time, lag)| time + lag).collect();
-            is_never_alone(&own, &[&busy], 50)
+            is_never_alone(&own, &all, &[0], 50)
         };
         assert!(judge(6, 0));
         assert!(judge(36, 3));
@@ -137,6 +137,6 @@ mod tests {
         let bursts = (1..50).map(|burst| burst * 100_000);
         let network: Vec<u64> = bursts.clone().flat_map(|start| (start..start + 2_000).step_by(80)).collect();
         let own: Vec<u64> = bursts.map(|start| start + 1_010).collect();
-        assert!(!is_never_alone(&own, &[&network], 50));
+        assert!(!is_never_alone(&own, &AllSpikes::new(&[network]), &[0], 50));
     }
 }

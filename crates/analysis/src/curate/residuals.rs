@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 use spikecube_model::{Preprocessing, Probe, UnitTemplate};
 
-use super::Places;
+use super::{Places, all_spikes::AllSpikes};
 use crate::{
     Result,
     merge::{check_order, count_pairs, has_spike_near},
@@ -54,53 +54,6 @@ fn lags(own: &[u64], other: &[u64], gap: i64) -> Vec<i64> {
     }
     lags.sort_unstable();
     lags
-}
-
-/// The spikes of many trains, in the order of time.
-struct AllSpikes {
-    /// Each one's time and train.
-    spikes: Vec<(u64, u32)>,
-    /// The first spike from the start of each of some equal periods on. These stay in the cache, where a search of all
-    /// spikes would not.
-    firsts: Vec<usize>,
-    /// A period has this power of 2 samples.
-    period_bits: u32,
-    trains: usize,
-}
-
-impl AllSpikes {
-    /// About this many spikes are in a period.
-    const IN_A_PERIOD: usize = 16;
-
-    fn new(trains: &[Vec<u64>]) -> Self {
-        let each = trains.par_iter().enumerate();
-        let mut spikes: Vec<(u64, u32)> =
-            each.flat_map_iter(|(train, times)| times.iter().map(move |&time| (time, train as u32))).collect();
-        spikes.par_sort_unstable_by_key(|&(time, _)| time);
-        let last = spikes.last().map_or(0, |&(time, _)| time);
-        let period_bits = (last / (spikes.len() / Self::IN_A_PERIOD + 1) as u64).max(1).ilog2();
-        let first = |period: u64| spikes.partition_point(|&(time, _)| time >> period_bits < period);
-        let firsts = (0..=(last >> period_bits) + 1).into_par_iter().map(first).collect();
-        Self { spikes, firsts, period_bits, trains: trains.len() }
-    }
-
-    /// For each train, its pairs with the spikes `own` that are at most `gap` apart. They are among all.
-    fn close_to(&self, own: &[u64], gap: u64) -> Vec<u32> {
-        let first_from = |time: u64| {
-            let period = (time >> self.period_bits) as usize;
-            let within = &self.spikes[self.firsts[period]..self.firsts[period + 1]];
-            self.firsts[period] + within.partition_point(|&(other, _)| other < time)
-        };
-        // All are looked up before any is read, so that their cache misses overlap.
-        let firsts: Vec<usize> = own.iter().map(|time| first_from(time.saturating_sub(gap))).collect();
-        let mut pairs = vec![0u32; self.trains];
-        for (first, time) in firsts.into_iter().zip(own) {
-            for &(_, train) in self.spikes[first..].iter().take_while(|(other, _)| *other <= time.saturating_add(gap)) {
-                pairs[train as usize] = pairs[train as usize].saturating_add(1);
-            }
-        }
-        pairs
-    }
 }
 
 /// The median of the most `lags` that lie within `tolerance` of one value, and their number.
@@ -155,7 +108,7 @@ pub fn residual_units(
         let mut by_chance = 0.0;
         for other in places.near(unit, REACH_UM).into_iter().filter(|&other| norms[other] > norms[unit]) {
             let train = &trains[other];
-            let close = f64::from(pairs[other]);
+            let close = pairs[other] as f64;
             let mut chance = (own.len() * train.len()) as f64 * (2 * gap + 1) as f64 / frames as f64;
             if close <= TIMES_CHANCE * chance + SPARE_PAIRS && close < MOST_LED * own.len() as f64 {
                 continue;
@@ -198,22 +151,4 @@ pub fn residual_units(
         Ok(best.filter(|_| alone < most_alone * expected_alone))
     };
     (0..templates.len()).into_par_iter().with_max_len(1).map(judge).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn close_pairs_are_counted_however_the_spikes_are_spread() {
-        let steady = |period: u64| (0..300).map(|spike| spike * period).collect::<Vec<u64>>();
-        let bouts = (0..400).map(|spike| spike / 100 * 1_000_000_007 + spike % 100 * 13).collect();
-        for trains in [vec![steady(7), steady(91), Vec::new()], vec![steady(50), bouts], vec![vec![0], vec![0]]] {
-            let all = AllSpikes::new(&trains);
-            for own in &trains {
-                let pairs = |other: &Vec<u64>| count_pairs(own, other, -90..=90).unwrap() as u32;
-                assert_eq!(all.close_to(own, 90), trains.iter().map(pairs).collect::<Vec<_>>());
-            }
-        }
-    }
 }

@@ -1,5 +1,6 @@
 //! How far a unit's spikes lie from other units' in a space of features.
 
+use multiversion::multiversion;
 use spikecube_base::{Result, dot, ensure};
 
 use super::gamma::ChiSquare;
@@ -90,6 +91,7 @@ fn d_prime(own: &Cloud, others: &Cloud, gap: &[f64]) -> Option<f64> {
 }
 
 /// The squared Mahalanobis distance of each point from a centre that lies `gap` short of the cloud's mean.
+#[multiversion(targets("x86_64+avx2"))]
 fn squared_distances(cloud: &Cloud, gap: &[f64], factor: &Cholesky) -> Vec<f64> {
     let mut distances = Vec::with_capacity(cloud.stride);
     let mut block = vec![[0.0; LANES]; gap.len()];
@@ -98,7 +100,11 @@ fn squared_distances(cloud: &Cloud, gap: &[f64], factor: &Cholesky) -> Vec<f64> 
             lanes.iter_mut().zip(&row[first..first + LANES]).for_each(|(lane, value)| *lane = value + gap);
         }
         factor.whiten(&mut block);
-        distances.extend((0..LANES).map(|lane| block.iter().map(|lanes| lanes[lane] * lanes[lane]).sum::<f64>()));
+        let mut squares = [0.0; LANES];
+        for lanes in &block {
+            squares.iter_mut().zip(lanes).for_each(|(sum, value)| *sum += value * value);
+        }
+        distances.extend(squares);
     }
     distances.truncate(cloud.points);
     distances
@@ -113,6 +119,20 @@ struct Cloud {
     stride: usize,
     /// `[dimension, dimension]` sums of products of the centred points.
     scatter: Vec<f64>,
+}
+
+/// `[dimension, dimension]`: the products of rows of `stride`.
+#[multiversion(targets("x86_64+avx2"))]
+fn scatter(centred: &[f64], stride: usize) -> Vec<f64> {
+    let dimensions = centred.len() / stride;
+    let mut scatter = vec![0.0; dimensions * dimensions];
+    for (a, row) in centred.chunks(stride).enumerate() {
+        for (b, other) in centred.chunks(stride).enumerate().take(a + 1) {
+            scatter[a * dimensions + b] = dot(row, other);
+            scatter[b * dimensions + a] = scatter[a * dimensions + b];
+        }
+    }
+    scatter
 }
 
 impl Cloud {
@@ -131,14 +151,7 @@ impl Cloud {
                 *value = f64::from(point[dimension]) - mean[dimension];
             }
         }
-        let row = |dimension: usize| &centred[dimension * stride..][..stride];
-        let mut scatter = vec![0.0; dimensions * dimensions];
-        for a in 0..dimensions {
-            for b in 0..=a {
-                scatter[a * dimensions + b] = dot(row(a), row(b));
-                scatter[b * dimensions + a] = scatter[a * dimensions + b];
-            }
-        }
+        let scatter = scatter(&centred, stride);
         Self { points, mean, centred, stride, scatter }
     }
 
@@ -172,6 +185,7 @@ impl Cholesky {
     }
 
     /// Multiplies `N` vectors, `[dimension, vector]`, by `L⁻¹`.
+    #[inline(always)]
     fn whiten<const N: usize>(&self, vectors: &mut [[f64; N]]) {
         for (at, row) in self.lower.chunks_exact(self.size).enumerate() {
             let mut rest = vectors[at];

@@ -18,6 +18,8 @@ const MOST_ELEMENTS: usize = u32::MAX as usize - (1 << 26);
 const PIECE_BYTES: usize = 4 << 20;
 /// A thread takes at least this many.
 const PIECES_OF_A_THREAD: usize = 2;
+/// So much of a list takes less time to download than a second wait would.
+const LIST_BYTES: usize = 192 << 10;
 
 pub(crate) enum Storage {
     Host(Vec<u64>),
@@ -81,7 +83,7 @@ impl<T: Element, const R: usize> Buffer<T, R> {
         let bytes = checked_bytes::<T>(device, &shape)?;
         let storage = match &device.queue {
             None => Storage::Host(device.pool.take(bytes)?),
-            Some(queue) => Storage::Cube(queue.client().empty(padded(bytes))),
+            Some(queue) => Storage::Cube(queue.submit(|client| client.empty(padded(bytes)))),
         };
         Ok(Self::assemble(device, shape, storage))
     }
@@ -116,7 +118,8 @@ impl<T: Element, const R: usize> Buffer<T, R> {
         let mut block = Vec::with_capacity(padded(bytes));
         block.extend_from_slice(bytemuck::cast_slice(values));
         block.resize(padded(bytes), 0u8);
-        Ok(Self::assemble(device, shape, Storage::Cube(queue.client().create(Bytes::from_elems(block)))))
+        let handle = queue.submit(|client| client.create(Bytes::from_elems(block)));
+        Ok(Self::assemble(device, shape, Storage::Cube(handle)))
     }
 
     /// The device that holds it.
@@ -167,9 +170,8 @@ impl<T: Element, const R: usize> Buffer<T, R> {
             return Ok(self.as_host()?[..len].to_vec());
         };
         let read = |first: usize, bytes: &mut [u8]| {
-            let after = handle.size_in_used() - (first + padded(bytes.len())) as u64;
-            let piece = handle.clone().offset_start(first as u64).offset_end(after);
-            bytes.copy_from_slice(&queue.wait(&self.device, |client| client.read_one(piece))?[..bytes.len()]);
+            let piece = queue.read(&self.device, vec![piece(handle, first, bytes.len())])?;
+            bytes.copy_from_slice(&piece[0][..bytes.len()]);
             Ok(())
         };
         let mut values = bytemuck::zeroed_vec::<T>(len);
@@ -182,6 +184,19 @@ impl<T: Element, const R: usize> Buffer<T, R> {
             pieces.try_for_each(|(at, bytes)| read(at * PIECE_BYTES, bytes))?;
         }
         Ok(values)
+    }
+
+    /// Downloads a `count` and, in the same wait, as many of the first elements as a list commonly has. `None` on the host.
+    pub(crate) fn head_with(&self, count: &Buffer<u32, 1>) -> Result<Option<(u32, Vec<T>)>> {
+        let (Storage::Cube(own), Storage::Cube(counted), Some(queue)) =
+            (&self.storage, &count.storage, &self.device.queue)
+        else {
+            return Ok(None);
+        };
+        let bytes = (self.len() * size_of::<T>()).min(LIST_BYTES);
+        let both = queue.read(&self.device, vec![counted.clone(), piece(own, 0, bytes)])?;
+        let count = bytemuck::pod_read_unaligned(&both[0][..size_of::<u32>()]);
+        Ok(Some((count, bytemuck::pod_collect_to_vec(&both[1][..bytes]))))
     }
 
     /// The elements of a buffer on the host, with no copy. Fails on any other device.
@@ -220,6 +235,12 @@ impl<T: Element, const R: usize> Buffer<T, R> {
             words::fill(queue, handle, word);
         }
     }
+}
+
+/// The memory that holds `len` bytes from `first` on.
+fn piece(handle: &Handle, first: usize, len: usize) -> Handle {
+    let after = handle.size_in_used() - (first + padded(len)) as u64;
+    handle.clone().offset_start(first as u64).offset_end(after)
 }
 
 fn not_on_host(device: &Device) -> Error {

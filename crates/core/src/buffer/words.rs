@@ -38,7 +38,7 @@ pub(super) fn fill(queue: &Queue, to: &Handle, word: u32) {
     let size = queue.vector_size::<u32>(words(to));
     let vectors = words(to) / size;
     let grid = queue.elementwise(vectors);
-    fill_words::launch(queue.client(), grid.count(), grid.dim(), size, lend(to), word, vectors);
+    queue.submit(|client| fill_words::launch(client, grid.count(), grid.dim(), size, lend(to), word, vectors));
     note_launch("fill_words");
 }
 
@@ -47,7 +47,7 @@ pub(super) fn copy(queue: &Queue, from: &Handle, to: &Handle) {
     let size = queue.vector_size::<u32>(words(to));
     let vectors = words(to) / size;
     let grid = queue.elementwise(vectors);
-    copy_words::launch(queue.client(), grid.count(), grid.dim(), size, lend(from), lend(to), vectors);
+    queue.submit(|client| copy_words::launch(client, grid.count(), grid.dim(), size, lend(from), lend(to), vectors));
     note_launch("copy_words");
 }
 

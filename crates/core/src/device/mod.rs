@@ -100,7 +100,9 @@ impl Device {
 
     pub(crate) fn of_client(spec: Option<DeviceSpec>, client: Client) -> Self {
         let limits = reported_limits(&client);
-        Self::assemble(spec, Some(Queue::new(client, limits.clone())), limits)
+        let queue = Queue::new(client, limits.clone());
+        let spins = matches!(spec, Some(DeviceSpec::Cuda(_)));
+        Self::assemble(spec, Some(if spins { queue.downloading_in_turns() } else { queue }), limits)
     }
 
     /// The same device, choosing among `forms`. An operation follows the device of its first buffer.

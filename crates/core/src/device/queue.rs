@@ -1,9 +1,13 @@
 //! The CubeCL side of a device.
 
-use std::fmt::Display;
+use std::{
+    fmt::Display,
+    sync::{Arc, Mutex, PoisonError},
+};
 
-use cubecl::prelude::Client;
+use cubecl::{bytes::Bytes, future::block_on, prelude::Client, server::Handle};
 use cubecl_environment::stream::StreamId;
+use spikecube_base::Turns;
 
 use super::{fault, grid::Grid, limits::Limits};
 use crate::{Element, Result};
@@ -17,11 +21,35 @@ pub struct Queue {
     client: Client,
     limits: Limits,
     watch: fault::Watch,
+    /// Where a wait for the device spins, only the oldest download waits, and the others sleep.
+    downloads: Option<Arc<Turns>>,
+    submitting: Arc<Mutex<()>>,
 }
 
 impl Queue {
     pub(crate) fn new(client: Client, limits: Limits) -> Self {
-        Self { client, limits, watch: fault::Watch::start() }
+        Self { client, limits, watch: fault::Watch::start(), downloads: None, submitting: Arc::default() }
+    }
+
+    /// For a backend whose waits spin, on one stream.
+    pub(crate) fn downloading_in_turns(self) -> Self {
+        Self { downloads: Some(Arc::new(Turns::new(1))), ..self }
+    }
+
+    /// Makes one call that queues work. A thread that finds CubeCL's queue full spins, so the others sleep meanwhile.
+    #[doc(hidden)]
+    pub fn submit<T>(&self, call: impl FnOnce(&Client) -> T) -> T {
+        let _alone = self.submitting.lock().unwrap_or_else(PoisonError::into_inner);
+        call(&self.client)
+    }
+
+    /// Downloads some memory, with one wait. It fails as [`Queue::wait`] does.
+    pub(crate) fn read(&self, device: &dyn Display, handles: Vec<Handle>) -> Result<Vec<Bytes>> {
+        self.wait(device, |client| {
+            let queued = client.read_async(handles);
+            let _turn = self.downloads.as_deref().map(Turns::take);
+            block_on(queued)
+        })
     }
 
     pub(crate) fn set_limits(&mut self, limits: Limits) {

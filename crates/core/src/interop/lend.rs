@@ -23,16 +23,21 @@ macro_rules! __launch {
         use $crate::interop::Plain as _;
         let (queue, grid): (&$crate::interop::Queue, $crate::interop::Grid) = ($queue, $grid);
         if !grid.is_empty() {
-            $kernel::$how(queue.client(), grid.count(), grid.dim() $(,
-                match $crate::interop::Argument($argument).lend(queue) {
-                    Ok(lent) => lent,
-                    Err(error) => break 'launch Err(error),
-                }
-            )*);
+            $crate::__launch!(@lend 'launch, $kernel::$how, queue, grid, [] $(, $argument)*);
             $crate::interop::note_launch(stringify!($kernel));
         }
         $crate::Result::<()>::Ok(())
     }};
+    // Each argument is made before the launch is submitted, since making it may submit too.
+    (@lend $exit:lifetime, $launch:path, $queue:ident, $grid:ident, [$($lent:ident)*], $next:expr $(, $rest:expr)*) => {
+        match $crate::interop::Argument($next).lend($queue) {
+            Ok(lent) => $crate::__launch!(@lend $exit, $launch, $queue, $grid, [$($lent)* lent] $(, $rest)*),
+            Err(error) => break $exit Err(error),
+        }
+    };
+    (@lend $exit:lifetime, $launch:path, $queue:ident, $grid:ident, [$($lent:ident)*]) => {
+        $queue.submit(|client| $launch(client, $grid.count(), $grid.dim() $(, $lent)*))
+    };
     ($queue:expr, $kernel:ident, $grid:expr $(, $argument:expr)* $(,)?) => {
         $crate::__launch!(@call launch, $queue, $kernel, $grid $(, $argument)*)
     };

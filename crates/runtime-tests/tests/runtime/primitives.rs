@@ -2,8 +2,8 @@
 
 use proptest::prelude::*;
 use spikecube_core::{
-    Buffer, Device, DeviceSpec, Error, Forms, Real, Reduction, Staging, convert, exclusive_scan, gather, reduce_rows,
-    select, sort_by_key,
+    Buffer, Count, Device, DeviceSpec, Error, Forms, Real, Reduction, Staging, convert, exclusive_scan, gather,
+    reduce_rows, select, sort_by_key,
 };
 use spikecube_runtime_tests::{Outcome, Suite, download, for_devices, for_floats, integers, property, upload};
 
@@ -13,6 +13,7 @@ pub fn register(suite: &mut Suite) {
         scans,
         selects,
         sorts,
+        takes_lists_of_any_length,
         stages_odd_lengths,
         stages_large_blocks_behind_queued_work,
         refuses_bad_buffers,
@@ -39,6 +40,18 @@ fn scans(device: &Device) -> Outcome {
         assert!(sums.windows(2).map(|pair| pair[1].wrapping_sub(pair[0])).eq(values));
         Ok(())
     })
+}
+
+/// The long one passes what is downloaded with its count.
+fn takes_lists_of_any_length(device: &Device) -> Outcome {
+    let values = whole(0, 200_001, u16::MAX.into());
+    let list = Buffer::from_slice(device, [values.len()], &values)?;
+    let counted = |len: usize| Count::new(Buffer::from_slice(device, [1], &[len as u32])?, values.len());
+    for len in [0, 1, 1001, values.len()] {
+        assert!(counted(len)?.take(&list)? == values[..len]);
+    }
+    assert!(matches!(counted(values.len() + 1)?.take(&list), Err(Error::Overflow { .. })));
+    Ok(())
 }
 
 fn selects(device: &Device) -> Outcome {

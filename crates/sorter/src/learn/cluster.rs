@@ -1,5 +1,6 @@
 //! A cluster as the mean of its spikes in each displacement bin, and the template made of those means.
 
+use multiversion::multiversion;
 use spikecube_base::{add_scaled, dot};
 use spikecube_model::UnitTemplate;
 
@@ -31,6 +32,16 @@ pub(super) struct Mean {
     pub waveform: Vec<f32>,
 }
 
+/// The sum of `means`, each times its weight and its count over the `total`.
+#[multiversion(targets("x86_64+avx2"))]
+fn weighed(means: &[(&Mean, f32)], total: f32, values: usize) -> Vec<f32> {
+    let mut waveform = vec![0.0; values];
+    for (mean, weight) in means {
+        add_scaled(&mut waveform, &mean.waveform, weight * mean.count / total);
+    }
+    waveform
+}
+
 impl Mean {
     /// From the sum of `count` waveforms.
     pub fn of_sum(count: f32, mut sum: Vec<f32>) -> Self {
@@ -40,18 +51,13 @@ impl Mean {
 
     /// The mean of means, each weighed by its count times its weight. The count is that of as little noise.
     pub fn pooled<'a>(means: impl Iterator<Item = (&'a Self, f32)>, values: usize) -> Self {
-        let mut waveform = vec![0.0; values];
-        let mut total = 0.0;
-        let mut variance = 0.0;
-        for (mean, weight) in means.filter(|(mean, _)| mean.count > 0.0) {
-            add_scaled(&mut waveform, &mean.waveform, weight * mean.count);
-            total += weight * mean.count;
-            variance += weight * weight * mean.count;
+        let means: Vec<(&Self, f32)> = means.filter(|(mean, _)| mean.count > 0.0).collect();
+        let total: f32 = means.iter().map(|(mean, weight)| weight * mean.count).sum();
+        let variance: f32 = means.iter().map(|(mean, weight)| weight * weight * mean.count).sum();
+        Self {
+            count: if total > 0.0 { total * total / variance } else { 0.0 },
+            waveform: weighed(&means, total, values),
         }
-        if total > 0.0 {
-            waveform.iter_mut().for_each(|value| *value /= total);
-        }
-        Self { count: if total > 0.0 { total * total / variance } else { 0.0 }, waveform }
     }
 
     /// The mean in one of the displacement `bins`, helped by those near it.

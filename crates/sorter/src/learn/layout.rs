@@ -48,16 +48,11 @@ impl Layout<'_> {
     }
 
     pub fn features(&self, waveform: &[f32]) -> Vec<f32> {
-        let along = |vector| waveform.chunks(self.len).map(move |row| dot(row, vector));
-        self.basis.chunks(self.len).flat_map(along).collect()
+        features(self, waveform)
     }
 
     pub fn waveform(&self, features: &[f32]) -> Vec<f32> {
-        let mut waveform = vec![0.0; self.values()];
-        for (vector, weights) in self.basis.chunks(self.len).zip(features.chunks(self.near.width())) {
-            waveform.chunks_mut(self.len).zip(weights).for_each(|(row, &weight)| add_scaled(row, vector, weight));
-        }
-        waveform
+        waveform(self, features)
     }
 
     /// The most energy that noise puts in one row of one spike.
@@ -69,6 +64,28 @@ impl Layout<'_> {
     pub fn denoised(&self, waveform: &[f32], count: f32) -> Vec<f32> {
         denoised(self, waveform, count)
     }
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+fn features(layout: &Layout, waveform: &[f32]) -> Vec<f32> {
+    let mut features = Vec::with_capacity(layout.dimensions());
+    for vector in layout.basis.chunks(layout.len) {
+        for row in waveform.chunks(layout.len) {
+            features.push(dot(row, vector));
+        }
+    }
+    features
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+fn waveform(layout: &Layout, features: &[f32]) -> Vec<f32> {
+    let mut waveform = vec![0.0; layout.values()];
+    for (vector, weights) in layout.basis.chunks(layout.len).zip(features.chunks(layout.near.width())) {
+        for (row, &weight) in waveform.chunks_mut(layout.len).zip(weights) {
+            add_scaled(row, vector, weight);
+        }
+    }
+    waveform
 }
 
 #[multiversion(targets("x86_64+avx2"))]

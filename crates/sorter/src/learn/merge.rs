@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use multiversion::multiversion;
 use rayon::prelude::*;
 use spikecube_analysis::{curate::Places, merge::Likeness};
 use spikecube_base::{add_scaled, dot};
@@ -56,8 +57,9 @@ impl Candidate {
         let width = layout.components().next_multiple_of(LANES);
         let within_basis = |mean: &Mean| {
             let mut waveform = vec![0.0; rows * width];
-            for (along, row) in waveform.chunks_mut(width).zip(mean.waveform.chunks(layout.len)) {
-                along.iter_mut().zip(layout.basis.chunks(layout.len)).for_each(|(to, vector)| *to = dot(row, vector));
+            let features = layout.features(&mean.waveform);
+            for (component, of_rows) in features.chunks(layout.near.width()).enumerate() {
+                waveform.chunks_mut(width).zip(of_rows).for_each(|(row, &value)| row[component] = value);
             }
             Mean { count: mean.count, waveform }
         };
@@ -95,34 +97,40 @@ impl LaggedBasis {
         }
         Self { components: layout.components(), products, reach }
     }
+}
 
-    /// Two means on the channels that they share, each given by its row in both.
-    fn compare(&self, means: [&Mean; 2], shared: &[[usize; 2]], lags: RangeInclusive<isize>) -> Result<Likeness> {
-        let vectors = self.components.div_ceil(LANES);
-        let [a, b] = means.map(|mean| mean.waveform.as_chunks::<LANES>().0);
-        let mut together = vec![[0.0; LANES]; self.components * vectors];
-        let mut squares = [[0.0; LANES]; 2];
-        for (own, other) in (0..vectors).flat_map(|own| (0..vectors).map(move |other| (own, other))) {
-            let mut sums = [[0.0; LANES]; LANES];
+/// Two means on the channels that they share, each given by its row in both.
+#[multiversion(targets("x86_64+avx2"))]
+fn compare(
+    basis: &LaggedBasis,
+    means: [&Mean; 2],
+    shared: &[[usize; 2]],
+    lags: RangeInclusive<isize>,
+) -> Result<Likeness> {
+    let vectors = basis.components.div_ceil(LANES);
+    let [a, b] = means.map(|mean| mean.waveform.as_chunks::<LANES>().0);
+    let mut together = vec![[0.0; LANES]; basis.components * vectors];
+    for component in 0..basis.components {
+        for vector in 0..vectors {
+            let mut sums = [0.0; LANES];
             for &[row, other_row] in shared {
-                for (sums, weight) in sums.iter_mut().zip(a[row * vectors + own]) {
-                    add_scaled(sums, &b[other_row * vectors + other], weight);
-                }
+                let weight = a[row * vectors + component / LANES][component % LANES];
+                add_scaled(&mut sums, &b[other_row * vectors + vector], weight);
             }
-            together.chunks_mut(vectors).skip(own * LANES).zip(sums).for_each(|(row, sums)| row[other] = sums);
+            together[component * vectors + vector] = sums;
         }
-        for (side, values) in [a, b].into_iter().enumerate() {
-            for vector in shared.iter().flat_map(|rows| &values[rows[side] * vectors..][..vectors]) {
-                squares[side].iter_mut().zip(vector).for_each(|(sum, value)| *sum += value * value);
-            }
-        }
-        let together = together.as_flattened();
-        let energies = squares.map(|squares| squares.iter().sum());
-        let at_lag = |lag: isize| {
-            dot(together, &self.products[(lag + self.reach) as usize * together.len()..][..together.len()])
-        };
-        Ok(Likeness::at_best_lag(lags, at_lag, energies, shared.len())?)
     }
+    let mut squares = [[0.0; LANES]; 2];
+    for (side, values) in [a, b].into_iter().enumerate() {
+        for vector in shared.iter().flat_map(|rows| &values[rows[side] * vectors..][..vectors]) {
+            squares[side].iter_mut().zip(vector).for_each(|(sum, value)| *sum += value * value);
+        }
+    }
+    let together = together.as_flattened();
+    let energies = squares.map(|squares| squares.iter().sum());
+    let at_lag =
+        |lag: isize| dot(together, &basis.products[(lag + basis.reach) as usize * together.len()..][..together.len()]);
+    Ok(Likeness::at_best_lag(lags, at_lag, energies, shared.len())?)
 }
 
 /// Two means, less what their noise adds.
@@ -153,7 +161,7 @@ fn pair(
     let [on_a, on_b] = [a, b].map(|candidate| layout.near.of(candidate.cluster.channel as usize));
     let in_both = |(row, channel)| Some([row, on_b.iter().position(|other| other == channel)?]);
     let shared: Vec<[usize; 2]> = on_a.iter().enumerate().filter_map(in_both).collect();
-    let compare = |x: &Mean, y: &Mean, lags| basis.compare([x, y], &shared, lags);
+    let compare = |x: &Mean, y: &Mean, lags| compare(basis, [x, y], &shared, lags);
     let overall = compare(&a.mean, &b.mean, -rule.most_lag..=rule.most_lag)?;
     let covered =
         |side: usize, mean: &Mean| overall.energies[side] >= LEAST_SHARED_ENERGY * dot(&mean.waveform, &mean.waveform);

@@ -13,6 +13,7 @@ mod merge;
 mod observe;
 mod split;
 mod survey;
+mod tally;
 mod twins;
 
 use std::sync::Arc;
@@ -181,16 +182,17 @@ impl<'a> Learner<'a> {
     /// The clusters in what the `known` templates matched and left, in this many `frames`.
     fn clusters(&self, known: &[UnitTemplate], observed: Observed, frames: u64, is_last: bool) -> Result<Vec<Cluster>> {
         let probe = self.preprocessor.probe();
-        let residuals = residual_units(known, &observed.trains, frames, probe, self.preprocessing)?;
+        let totals = &observed.totals;
+        let residuals = residual_units(known, &totals.trains, frames, probe, self.preprocessing)?;
         // A neuron that is taken for entangled can be found again, but not after the last round.
         let overlapped = match is_last {
-            true => overlapped_units(known, &observed.trains, probe, self.preprocessing)?,
-            false => entangled_units(known, &observed.trains, &residuals, probe, self.preprocessing)?,
+            true => overlapped_units(known, &totals.trains, probe, self.preprocessing)?,
+            false => entangled_units(known, &totals.trains, &residuals, probe, self.preprocessing)?,
         };
         let is_dropped = |index: usize| {
             // In an earlier round, a template with a few poor matches may still grow into a neuron's.
-            let is_overlapped = overlapped[index] && (is_last || observed.trains[index].len() > STILL_GROWING);
-            let is_twin = twins::is_twin(index, known, &observed.whereabouts, &self.merge_rule(), probe)?;
+            let is_overlapped = overlapped[index] && (is_last || totals.trains[index].len() > STILL_GROWING);
+            let is_twin = twins::is_twin(index, known, &totals.whereabouts, &self.merge_rule(), probe)?;
             Ok(residuals[index].is_some() || is_overlapped || is_twin)
         };
         let dropped: Vec<bool> = (0..known.len()).into_par_iter().map(is_dropped).collect::<Result<_>>()?;
@@ -266,7 +268,7 @@ pub fn learn(
             let most = sample.len() + MOST_RARE_CHUNKS.max(sample.len());
             let known: Vec<Cluster> =
                 clusters.iter().filter(|cluster| cluster.count() >= WELL_KNOWN).cloned().collect();
-            for rare in survey::survey(stream, &learner, &learner.templates(&known, None)?, &rest, fewest)? {
+            for rare in survey::survey(stream, &learner, learner.templates(&known, None)?, &rest, fewest)? {
                 if sample.len() < most {
                     sample.extend(rare.chunks);
                     clusters.push(rare.cluster);

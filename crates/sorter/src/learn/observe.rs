@@ -12,20 +12,16 @@ use std::{
 };
 
 use rayon::prelude::*;
-use spikecube_analysis::{curate::commonest_lag, merge::has_spike_near};
-use spikecube_base::add_scaled;
 use spikecube_core::Buffer;
 use spikecube_model::{Templates, UnitTemplate};
-use spikecube_synapse::{Spikes, average::WaveformSums, matching::Match};
+use spikecube_synapse::{Spikes, matching::Match};
 
 use super::{
     Learner,
-    cluster::{Cluster, Mean},
-    far::{self, Far},
+    cluster::Cluster,
     group::{Full, Gathering, Scattered, Spike},
-    layout::Layout,
     split::{Divided, divide},
-    twins::Whereabouts,
+    tally::{Tally, Totals},
 };
 use crate::{
     Result, Splitter,
@@ -34,10 +30,6 @@ use crate::{
     stream::{Chunk, Stream},
 };
 
-/// A template that keeps one lag to this share of a larger one's spikes has matched a part of that neuron.
-const LEAST_LOCKED: f32 = 0.3;
-/// It is first tried on this many of them, and must lie near a third of that share: it fails to once in 50,000 times.
-const TRIED_SPIKES: usize = 64;
 /// HDBSCAN takes this many groups at once, to fill a device.
 const DENSE_GROUPS: usize = 64;
 
@@ -52,78 +44,25 @@ pub(super) struct Observed {
     /// The parts of each template's spikes, and of the new ones on each channel; none in a round that does not explore.
     matched: Vec<Divided>,
     found: Vec<Divided>,
-    pub trains: Vec<Vec<u64>>,
-    pub whereabouts: Vec<Whereabouts>,
-    /// `[template, bin]`: the count of spikes, and the sums of their amplitudes and of their residuals.
-    counts: Vec<u64>,
-    amplitudes: Vec<f32>,
-    residuals: Vec<f32>,
-    /// The mean residual of each large template, on all the channels that its neuron could reach.
-    far: Vec<Option<Far>>,
-}
-
-/// Whether enough of the spikes of `train` may lie within `window` of one in `other` for the two to be locked.
-fn may_be_locked(train: &[u64], other: &[u64], window: u64) -> bool {
-    let tried = train.iter().step_by((train.len() / TRIED_SPIKES).max(1));
-    tried.clone().filter(|&&time| has_spike_near(other, time, window)).count() as f32
-        >= LEAST_LOCKED / 3.0 * tried.len() as f32
+    pub totals: Totals,
 }
 
 impl Observed {
     /// The clusters of each template that is not `dropped`, and those of the new spikes.
-    pub fn clusters(mut self, templates: &[UnitTemplate], dropped: &[bool], learner: &Learner) -> Vec<Cluster> {
+    pub fn clusters(self, templates: &[UnitTemplate], dropped: &[bool], learner: &Learner) -> Vec<Cluster> {
         let energies: Vec<f32> = templates.par_iter().map(UnitTemplate::energy).collect();
-        let kept = std::mem::take(&mut self.matched).into_par_iter().enumerate().with_max_len(4);
-        let found = std::mem::take(&mut self.found).into_par_iter().flat_map_iter(|divided| divided.clusters);
+        let kept = self.matched.into_par_iter().enumerate().with_max_len(4);
+        let found = self.found.into_par_iter().flat_map_iter(|divided| divided.clusters);
         let known =
             kept.filter(|&(index, _)| !dropped[index]).flat_map_iter(|(index, Divided { mut clusters, .. })| {
                 if clusters.is_empty() {
-                    clusters.push(self.whole(index, &templates[index], &learner.layout()));
+                    clusters.push(self.totals.whole(index, &templates[index], &learner.layout()));
                 }
-                let far = self.far(index, templates, &energies, learner);
+                let far = self.totals.far(index, templates, &energies, learner);
                 clusters.iter_mut().for_each(|cluster| cluster.far = far.clone());
                 clusters
             });
         known.chain(found).filter(Cluster::is_finite).collect()
-    }
-
-    /// The cluster of all the spikes that a template matched.
-    fn whole(&self, index: usize, template: &UnitTemplate, layout: &Layout) -> Cluster {
-        let mean = |(bin, subtracted): (usize, &Vec<f32>)| {
-            let slot = index * layout.bins + bin;
-            let mut sum = self.residuals[slot * layout.values()..][..layout.values()].to_vec();
-            add_scaled(&mut sum, &layout.on_neighbourhood(&template.channels, subtracted), self.amplitudes[slot]);
-            Mean::of_sum(self.counts[slot] as f32, sum)
-        };
-        let bins = template.displaced.iter().enumerate().map(mean).collect();
-        Cluster { channel: template.channels[0], bins, far: Far::default() }
-    }
-
-    /// The mean of a template's spikes beyond its neighbourhood, with what smaller templates took of that.
-    fn far(&self, index: usize, templates: &[UnitTemplate], energies: &[f32], learner: &Learner) -> Far {
-        let layout = learner.layout();
-        let template = &templates[index];
-        let count = self.trains[index].len() as f32;
-        let Some(mut far) = self.far[index].clone().filter(|_| count > 0.0) else { return Far::default() };
-        let amplitude = |index: usize| {
-            self.amplitudes[index * layout.bins..][..layout.bins].iter().sum::<f32>() / self.trains[index].len() as f32
-        };
-        far.add(&template.channels, &template.mean, 0, amplitude(index));
-        let reached = learner.wide.of(template.main_channel());
-        for (at, part) in templates.iter().enumerate() {
-            if self.trains[at].len() as f32 > LEAST_LOCKED * count
-                && energies[at] < energies[index]
-                && reached.contains(&part.channels[0])
-                && may_be_locked(&self.trains[index], &self.trains[at], layout.len as u64)
-            {
-                let (lag, locked) = commonest_lag(&self.trains[at], &self.trains[index], learner.preprocessing);
-                let share = locked as f32 / count;
-                if share > LEAST_LOCKED {
-                    far.add(&part.channels, &part.mean, -lag as isize, share * amplitude(at));
-                }
-            }
-        }
-        far.outside(template.channels[0], &layout).significant(count, &layout)
     }
 
     /// Whether most of the new spikes were copies of others.
@@ -134,13 +73,13 @@ impl Observed {
 }
 
 /// What one chunk holds.
-struct Seen {
-    chunk: Chunk,
-    residual: Buffer<f32, 2>,
+pub(super) struct Seen {
+    pub chunk: Chunk,
+    pub residual: Buffer<f32, 2>,
     /// The displacement bin of each channel.
-    bins: Vec<usize>,
-    mixings: Arc<[Mixing]>,
-    matches: Vec<Match>,
+    pub bins: Vec<usize>,
+    pub mixings: Arc<[Mixing]>,
+    pub matches: Vec<Match>,
     /// The matches and the new spikes that are wanted for splitting, each with its group; and their features.
     spikes: Vec<(usize, Spike)>,
     features: Vec<f32>,
@@ -182,114 +121,6 @@ impl Learner<'_> {
     }
 }
 
-/// The sums of the residuals of the large templates, on their wide neighbourhoods.
-struct WideSums {
-    /// The indices of those templates, ascending.
-    large: Vec<usize>,
-    sums: WaveformSums<f32>,
-}
-
-impl WideSums {
-    fn new(stream: &Stream, learner: &Learner, templates: &[UnitTemplate]) -> Result<Self> {
-        let reaches_further = |channel: usize| learner.wide.of(channel).len() > learner.near.of(channel).len();
-        let is_large = |template: &UnitTemplate| {
-            template.energy() >= far::LEAST_ENERGY && reaches_further(template.main_channel())
-        };
-        let large: Vec<usize> = (0..templates.len()).filter(|&index| is_large(&templates[index])).collect();
-        let channels: Vec<u32> = large.iter().map(|&index| templates[index].channels[0]).collect();
-        Ok(Self { sums: WaveformSums::new(stream.device(), &learner.wide, learner.basis.window(), &channels)?, large })
-    }
-
-    fn add(&mut self, seen: &Seen) -> Result<()> {
-        let window =
-            |spike: &Match| Some((spike.sample, self.large.binary_search(&(spike.template as usize)).ok()? as u32));
-        let windows: Vec<_> = seen.matches.iter().filter_map(window).collect();
-        if !windows.is_empty() {
-            self.sums.add(&seen.residual, &windows)?;
-        }
-        Ok(())
-    }
-
-    fn means(&self, learner: &Learner, templates: &[UnitTemplate]) -> Result<Vec<Option<Far>>> {
-        let len = learner.preprocessing.samples();
-        let sums = self.sums.sums().to_vec()?;
-        let values = learner.wide.width() * len;
-        let counts = self.sums.counts();
-        let large = &self.large;
-        let mean = |(index, template): (usize, &UnitTemplate)| {
-            let at = large.binary_search(&index).ok()?;
-            let channels = learner.wide.of(template.main_channel());
-            let mut mean = Far::default();
-            mean.add(channels, &sums[at * values..][..channels.len() * len], 0, 1.0 / counts[at].max(1) as f32);
-            Some(mean)
-        };
-        Ok(templates.par_iter().enumerate().map(mean).collect())
-    }
-}
-
-/// What the matches of all chunks add up to.
-struct Tally<'a> {
-    templates: &'a [UnitTemplate],
-    bins: usize,
-    trains: Vec<Vec<u64>>,
-    whereabouts: Vec<Whereabouts>,
-    /// `[template, bin]`.
-    amplitudes: Vec<f32>,
-    sums: WaveformSums<f32>,
-    wide: WideSums,
-}
-
-impl<'a> Tally<'a> {
-    fn new(stream: &Stream, learner: &Learner, templates: &'a [UnitTemplate]) -> Result<Self> {
-        let bins = learner.bins.count;
-        let slots: Vec<u32> = templates.iter().flat_map(|template| vec![template.channels[0]; bins]).collect();
-        Ok(Self {
-            trains: vec![Vec::new(); templates.len()],
-            whereabouts: vec![Whereabouts::default(); templates.len()],
-            amplitudes: vec![0.0; slots.len()],
-            sums: WaveformSums::new(stream.device(), &learner.near, learner.basis.window(), &slots)?,
-            wide: WideSums::new(stream, learner, templates)?,
-            templates,
-            bins,
-        })
-    }
-
-    fn add(&mut self, seen: &Seen) -> Result<()> {
-        let mut windows = Vec::with_capacity(seen.matches.len());
-        let mut counts = vec![0; self.templates.len()];
-        for spike in &seen.matches {
-            let template = spike.template as usize;
-            let slot = template * self.bins + seen.bins[self.templates[template].main_channel()];
-            counts[template] += 1;
-            windows.push((spike.sample, slot as u32));
-            self.amplitudes[slot] += spike.amplitude;
-            self.trains[template].push(seen.chunk.frame(spike.sample as usize));
-        }
-        for ((whereabouts, count), template) in self.whereabouts.iter_mut().zip(counts).zip(self.templates) {
-            whereabouts.add(template, count, &seen.mixings);
-        }
-        self.sums.add(&seen.residual, &windows)?;
-        self.wide.add(seen)
-    }
-
-    /// With no parts yet.
-    fn finish(mut self, learner: &Learner) -> Result<Observed> {
-        let residuals = self.sums.sums().to_vec()?;
-        let far = self.wide.means(learner, self.templates)?;
-        self.trains.par_iter_mut().for_each(|train| train.sort_unstable());
-        Ok(Observed {
-            matched: vec![Divided::default(); self.templates.len()],
-            found: vec![Divided::default(); learner.near.channels()],
-            trains: self.trains,
-            whereabouts: self.whereabouts,
-            counts: self.sums.counts().to_vec(),
-            amplitudes: self.amplitudes,
-            residuals,
-            far,
-        })
-    }
-}
-
 /// Ends in the stage of clustering.
 pub(super) fn observe(
     stream: &Stream,
@@ -311,7 +142,7 @@ pub(super) fn observe(
     let busy = AtomicUsize::new(0);
     let (sender, receiver) = mpsc::channel();
 
-    let mut observed = rayon::in_place_scope_fifo(|scope| {
+    let totals = rayon::in_place_scope_fifo(|scope| {
         let mut waiting = VecDeque::new();
         let mut split = |groups: Vec<(usize, Scattered)>, fewest: usize, most_busy: usize| {
             waiting.extend(groups);
@@ -332,10 +163,14 @@ pub(super) fn observe(
             Ok(())
         })?;
         stream.begin("clustering")?;
-        let observed = tally.finish(learner);
         split(gathering.rest(), 1, usize::MAX);
-        observed
+        tally.finish(learner)
     })?;
+    let mut observed = Observed {
+        matched: vec![Divided::default(); known],
+        found: vec![Divided::default(); learner.near.channels()],
+        totals,
+    };
     for batch in receiver.try_iter() {
         for (index, divided) in batch? {
             match index.checked_sub(known) {

@@ -1,8 +1,9 @@
 //! Looking through the rest of the recording for large spikes that no template explains.
 
 use rayon::prelude::*;
+use spikecube_analysis::merge::compare_waveforms;
 use spikecube_base::dot;
-use spikecube_model::Templates;
+use spikecube_model::{Templates, UnitTemplate};
 use spikecube_synapse::{Spikes, split::split_groups};
 
 use super::{
@@ -24,6 +25,8 @@ const THRESHOLD: f64 = 6.0;
 /// A spike is unexplained if matching leaves this much energy in its features beyond the noise's, and this share of its own.
 const LEAST_LEFT: f32 = 60.0;
 const LEAST_SHARE_LEFT: f32 = 0.02;
+/// Large spikes are fitted first, so the later rounds of matching change little of what they leave.
+const MOST_ROUNDS: usize = 6;
 /// The chunks that are added to the sample for each new cluster.
 const CHUNKS_FOR_ONE: usize = 40;
 
@@ -33,11 +36,26 @@ pub(super) struct Rare {
     pub chunks: Vec<u64>,
 }
 
+/// Whether a cluster is the largest spikes of one of the `faint` templates, which would have left too little of them.
+fn is_explained(cluster: &Cluster, faint: &[UnitTemplate], learner: &Learner) -> Result<bool> {
+    let own = cluster.template(&learner.layout());
+    let most_lag = learner.merge_rule().most_lag;
+    for other in faint.iter().filter(|other| own.channels.contains(&other.channels[0])) {
+        let likeness =
+            compare_waveforms((&own.channels, &own.mean), (&other.channels, &other.mean), -most_lag..=most_lag)?;
+        let removed = 2.0 * likeness.dot - other.energy();
+        if removed > 0.0 && own.energy() - removed < LEAST_LEFT {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
 /// The clusters of at least `fewest` spikes in the `rest` of the chunks that the templates do not explain, the largest first.
 pub(super) fn survey(
     stream: &Stream,
     learner: &Learner,
-    templates: &Templates,
+    mut templates: Templates,
     rest: &[u64],
     fewest: f32,
 ) -> Result<Vec<Rare>> {
@@ -45,7 +63,10 @@ pub(super) fn survey(
     let layout = learner.layout();
     let dimensions = layout.dimensions();
     let preprocessing = learner.preprocessing;
-    let subtractor = Subtractor::new(device, preprocessing, templates, &learner.matching)?;
+    // Most templates are too faint for a spike of theirs to count as unexplained, and are not worth matching.
+    let faint: Vec<UnitTemplate> = templates.list.extract_if(.., |template| template.energy() < LEAST_LEFT).collect();
+    let mut subtractor = Subtractor::new(device, preprocessing, &templates, &learner.matching)?;
+    subtractor.options.rounds = subtractor.options.rounds.min(MOST_ROUNDS);
     let heights = preprocessing.channels.iter().map(|channel| THRESHOLD * channel.whitened_noise);
     let finder = Finder::new(device, preprocessing, heights, learner.options.polarity)?;
     let work = |chunk: &Chunk| {
@@ -95,7 +116,8 @@ pub(super) fn survey(
             }
         })
     });
-    let mut rare: Vec<Rare> = rare.collect();
+    let unless_explained = |rare: Rare| Ok((!is_explained(&rare.cluster, &faint, learner)?).then_some(rare));
+    let mut rare: Vec<Rare> = rare.map(unless_explained).filter_map(Result::transpose).collect::<Result<_>>()?;
     rare.sort_by(|a, b| b.cluster.count().total_cmp(&a.cluster.count()));
     Ok(rare)
 }

@@ -54,6 +54,8 @@ pub(super) struct Aligner {
     main_channels: Vec<usize>,
     /// `[template, bin]`, and those of them that were chosen last.
     every_template: TemplateSet,
+    /// What the sets will be matched with.
+    matching: MatchOptions,
     indices: Vec<u32>,
 }
 
@@ -62,6 +64,7 @@ impl Aligner {
         device: &Device,
         model: &SortModel,
         every_template: TemplateSet,
+        matching: MatchOptions,
         options: &MotionOptions,
     ) -> Result<Self> {
         let probe = model.preprocessing.sorted_probe()?;
@@ -83,6 +86,7 @@ impl Aligner {
             probe,
             motion,
             every_template,
+            matching,
         })
     }
 
@@ -123,7 +127,7 @@ impl Aligner {
         if let Some(set) = &set {
             // A set prepares itself at its first match, which a step should not wait for.
             let mut nothing = Buffer::<f32, 2>::empty(&self.device, [self.probe.channels(), 0])?;
-            match_templates(&mut nothing, set, &MatchOptions::default())?;
+            match_templates(&mut nothing, set, &self.matching)?;
         }
         self.indices.clone_from(&indices);
         let moved = mover.matrix(&Device::host(), &displacement_um)?;

@@ -168,7 +168,7 @@ impl<'a> Live<'a> {
         let look_ahead = preprocessing.samples_in(within("look-ahead", options.look_ahead_ms, LOOK_AHEADS_MS)?);
 
         let (mut search, every_template) = Search::new(device, model, options.rounds)?;
-        let mut aligner = Aligner::new(device, model, every_template, &options.motion)?;
+        let mut aligner = Aligner::new(device, model, every_template, search.options().clone(), &options.motion)?;
         let alignment = aligner.align()?;
         let forward = Forward::new(preprocessing, step, alignment.mixing)?;
         search.choose(alignment.templates);

@@ -6,7 +6,7 @@ use rayon::ThreadPool;
 use spikecube_analysis::curate::DUPLICATE_MS;
 use spikecube_core::{Device, Staging};
 use spikecube_model::SortModel;
-use spikecube_synapse::matching::{Match, Template, TemplateSet, match_templates};
+use spikecube_synapse::matching::{Match, MatchOptions, Template, TemplateSet, match_templates};
 
 use super::{LiveSpike, blanking::Blanking, residual::Residual, threshold::Threshold};
 use crate::{Result, matcher::Subtractor};
@@ -71,6 +71,10 @@ impl<'a> Search<'a> {
             chosen,
         };
         Ok((search, every_template))
+    }
+
+    pub fn options(&self) -> &MatchOptions {
+        &self.subtractor.options
     }
 
     /// `None` keeps the templates as they are.

@@ -9,6 +9,7 @@ use std::ops::Range;
 pub use history::NoiseLevels;
 use rayon::prelude::*;
 pub use sample::FeatureSample;
+use sample::SharedSample;
 use spikecube_base::{add_scaled, dot};
 use spikecube_core::Device;
 use spikecube_model::{Fault, Preprocessing, SortModel, SpikeTable, UnitTemplate, Warning};
@@ -253,8 +254,14 @@ impl<'a> Matcher<'a> {
             features(&pushed.features)
         };
         let kept = stream.kept_traces(&self.preprocessor);
-        let work = |chunk: &Chunk| self.push_whitened(chunk, kept.take(&self.preprocessor, chunk)?);
+        let sample = SharedSample::new(self.model.templates.list.len());
+        let work = |chunk: &Chunk| {
+            let mut pushed = self.push_whitened(chunk, kept.take(&self.preprocessor, chunk)?)?;
+            sample.append(std::mem::take(&mut pushed.matched.features));
+            Ok(pushed)
+        };
         stream.run(&stream.chunks().all(), work, take)?;
+        all.features = sample.into_sample();
         Ok(all)
     }
 }

@@ -1,6 +1,9 @@
 //! The features of a bounded number of each template's spikes.
 
-use std::collections::{BTreeMap, BinaryHeap};
+use std::{
+    collections::{BTreeMap, BinaryHeap},
+    sync::{Mutex, PoisonError},
+};
 
 use rand::{RngCore, SeedableRng};
 use rand_pcg::Pcg64Mcg;
@@ -26,6 +29,10 @@ impl Kept {
             last.0 = draw;
             self.features.iter_mut().skip(last.1 * features.len()).zip(features).for_each(|(to, from)| *to = *from);
         }
+    }
+
+    fn append(&mut self, other: &Self) {
+        other.draws.iter().for_each(|&(draw, row)| self.insert(draw, other.row(row)));
     }
 
     fn row(&self, row: usize) -> &[f32] {
@@ -79,8 +86,7 @@ impl FeatureSample {
     /// Offers the spikes of another sample. The result does not depend on the order.
     pub fn append(&mut self, other: Self) {
         for (template, other) in other.templates {
-            let own = self.templates.entry(template).or_default();
-            other.draws.iter().for_each(|&(draw, row)| own.insert(draw, other.row(row)));
+            self.templates.entry(template).or_default().append(&other);
         }
     }
 
@@ -93,6 +99,27 @@ impl FeatureSample {
     pub(crate) fn rows(&self) -> impl Iterator<Item = (u32, u64, &[f32])> {
         let each = self.templates.iter();
         each.flat_map(|(&template, own)| own.rows().map(move |(draw, features)| (template, draw, features)))
+    }
+}
+
+/// A sample that many threads add to.
+pub(super) struct SharedSample(Vec<Mutex<Kept>>);
+
+impl SharedSample {
+    pub fn new(templates: usize) -> Self {
+        Self((0..templates).map(|_| Mutex::default()).collect())
+    }
+
+    /// As [`FeatureSample::append`].
+    pub fn append(&self, other: FeatureSample) {
+        for (template, other) in other.templates {
+            self.0[template as usize].lock().unwrap_or_else(PoisonError::into_inner).append(&other);
+        }
+    }
+
+    pub fn into_sample(self) -> FeatureSample {
+        let each = self.0.into_iter().map(|kept| kept.into_inner().unwrap_or_else(PoisonError::into_inner));
+        FeatureSample { templates: (0..).zip(each).filter(|(_, kept)| !kept.draws.is_empty()).collect() }
     }
 }
 

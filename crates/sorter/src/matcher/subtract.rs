@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use rayon::prelude::*;
-use spikecube_base::dot;
+use spikecube_base::{Turns, dot};
 use spikecube_core::Device;
 use spikecube_model::{Matching, Preprocessing, Templates, UnitTemplate};
 use spikecube_synapse::matching::{Match, MatchOptions, Template, TemplateSet, match_templates};
@@ -24,6 +24,9 @@ const REPEATS: usize = 2;
 const OVERSAMPLED: f64 = 0.21;
 /// A mixing spreads a template over more channels. Those with less energy than this are left out.
 const KEPT_ENERGY: f32 = 0.5;
+/// A device works in the order queued. With more chunks than this being matched, each worker's other steps wait behind them
+/// all, and the workers then do their part on the host at one time, while the device is idle.
+const MATCHED_AT_ONCE: usize = 3;
 
 /// What a chunk holds of its own, by time and then template.
 #[derive(Default)]
@@ -41,6 +44,8 @@ pub(crate) struct Subtractor<'a> {
     pub options: MatchOptions,
     /// How far each template's peak is from its centre, if spikes are to be timed by their peaks.
     pub peak_offsets: Option<Vec<f32>>,
+    /// None on the host.
+    turns: Option<Turns>,
 }
 
 /// A waveform on the channels where it is not 0, and on the first.
@@ -90,6 +95,7 @@ impl<'a> Subtractor<'a> {
             set: TemplateSet::new(device, preprocessing.channels.len(), window(preprocessing)?, &each)?,
             each,
             peak_offsets: None,
+            turns: (!device.is_host()).then(|| Turns::new(MATCHED_AT_ONCE)),
             templates,
             options,
         })
@@ -136,7 +142,9 @@ impl<'a> Subtractor<'a> {
             Some(TemplateSet::new(whitened.traces.device(), whitened.traces.shape()[0], self.set.window(), &changed)?)
         };
         let set = own_set.as_ref().unwrap_or(&self.set);
+        let turn = self.turns.as_ref().map(Turns::take);
         let mut matches = match_templates(&mut whitened.traces, set, &self.options)?.to_vec()?;
+        drop(turn);
         matches.retain(|spike| {
             let channel = self.templates.list[spike.template as usize].main_channel();
             self.passes(spike, whitened.variance(channel, spike.sample as usize))

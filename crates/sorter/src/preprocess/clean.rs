@@ -57,7 +57,7 @@ pub(crate) fn whitening_in_time(device: &Device, preprocessing: &Preprocessing) 
 /// Blanks where most channels are stuck, and nowhere else.
 pub(crate) fn only_stuck(padding: usize) -> ArtefactOptions {
     let mut options = ArtefactOptions::default();
-    options.level = f32::MAX;
+    options.level = f32::INFINITY;
     options.padding = padding;
     options
 }

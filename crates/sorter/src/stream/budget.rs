@@ -2,14 +2,16 @@
 
 use spikecube_core::{Buffer, Device};
 use spikecube_model::SourceInfo;
+use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
 use super::chunks::Chunks;
 use crate::{Error, Result};
 
 const MIB: u64 = 1 << 20;
-/// The budget where the device is the processor itself.
-const HOST_BYTES: u64 = 4096 * MIB;
-/// And on a card that does not say how much it has: half of a small one.
+/// Where the device is the processor itself, the budget is one of this many parts of its memory, or the least.
+const HOST_PARTS: u64 = 8;
+const LEAST_HOST_BYTES: u64 = 4096 * MIB;
+/// The budget on a card that does not say how much it has: half of a small one.
 const UNKNOWN_CARD_BYTES: u64 = 1024 * MIB;
 /// The pages that one chunk in flight holds at most, and those of the templates and their sums.
 const WORKER_PAGES: u64 = 4;
@@ -34,6 +36,15 @@ pub struct MemoryPlan {
     pub kept_traces: usize,
 }
 
+/// The machine's memory, or as much of it as a container or a cluster's job may use.
+fn host_memory() -> Option<u64> {
+    let own = sysinfo::get_current_pid().ok()?;
+    let mut system = System::new();
+    system.refresh_memory();
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[own]), false, ProcessRefreshKind::nothing());
+    Some(system.process(own)?.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory))
+}
+
 impl MemoryPlan {
     /// Fails on a budget too small for one chunk, with the least that would do.
     pub(super) fn new(info: &SourceInfo, device: &Device, chunks: &Chunks, budget: Option<u64>) -> Result<Self> {
@@ -56,7 +67,7 @@ impl MemoryPlan {
         let worker = WORKER_PAGES * page * if page < 2 * traces { 2 } else { 1 } + device.upload_overhead(stored);
         let fixed = FIXED_PAGES * page + SMALL_BYTES;
         let share = match limits.memory_bytes {
-            _ if limits.cpu_cores.is_some() => HOST_BYTES,
+            _ if limits.cpu_cores.is_some() => (host_memory().unwrap_or(0) / HOST_PARTS).max(LEAST_HOST_BYTES),
             Some(bytes) => bytes / 2,
             None => UNKNOWN_CARD_BYTES,
         };

@@ -224,8 +224,9 @@ impl<'a> Stream<'a> {
 
     /// Runs `work` on each of the chunks `indices`, several at a time, and hands the results to `take` in that order.
     ///
-    /// While one worker reads the file or waits for a download, the others keep the device's queue full. Only `take`
-    /// sees more than one chunk, so the number of workers cannot change a result. The first error ends the pass.
+    /// Each worker's next chunk is read while it works, and while one waits for a download, the others keep the device's
+    /// queue full. Only `take` sees more than one chunk, so the number of workers cannot change a result. The first error
+    /// ends the pass.
     pub fn run<T: Send>(
         &self,
         indices: &[u64],
@@ -234,14 +235,11 @@ impl<'a> Stream<'a> {
     ) -> Result<()> {
         let workers = self.plan.workers.min(indices.len());
         let reader = &self.reader;
-        let work = |index: u64| work(&reader.read(index)?);
         thread::scope(|scope| {
             let start = |worker: usize| {
-                let (sender, receiver) = mpsc::sync_channel(0);
-                let mut own = indices.iter().skip(worker).step_by(workers);
-                let work = &work;
-                scope.spawn(move || own.try_for_each(|&index| sender.send(work(index)).ok()));
-                receiver
+                let own = indices.iter().skip(worker).step_by(workers);
+                let chunks = one_ahead(scope, own.map(|&index| reader.read(index)));
+                one_ahead(scope, chunks.into_iter().map(|chunk| work(&chunk?)))
             };
             let results: Vec<_> = (0..workers).map(start).collect();
             for (done, results) in (1..=indices.len()).zip(results.iter().cycle()) {
@@ -265,4 +263,14 @@ impl<'a> Stream<'a> {
         })?;
         Ok(results)
     }
+}
+
+/// Makes each of `items` on a thread of its own, while the one before is in use. The thread ends with the receiver.
+fn one_ahead<'scope, T: Send + 'scope>(
+    scope: &'scope thread::Scope<'scope, '_>,
+    mut items: impl Iterator<Item = T> + Send + 'scope,
+) -> mpsc::Receiver<T> {
+    let (sender, receiver) = mpsc::sync_channel(0);
+    scope.spawn(move || items.try_for_each(|item| sender.send(item).ok()));
+    receiver
 }

@@ -11,10 +11,13 @@ pub(super) fn blank<F: Real>(
     plan: Plan,
     blanked: &mut [u32],
 ) {
+    let has_level = level.is_finite();
     let (level, none) = (F::Sum::of(level.into()), || vec![[0u32; 2]; blanked.len()]);
     let count = |mut counts: Vec<[u32; 2]>, (raw, filtered): (&[F], &[F])| {
-        for ((counts, raw), filtered) in counts.iter_mut().zip(raw.chunks(BLOCK)).zip(filtered.chunks(BLOCK)) {
-            counts[0] += u32::from(raw.len() == BLOCK && raw.iter().all(|value| *value == raw[0]));
+        for (counts, raw) in counts.iter_mut().zip(raw.as_chunks::<BLOCK>().0) {
+            counts[0] += u32::from(raw.iter().fold(true, |stuck, value| stuck & (*value == raw[0])));
+        }
+        for (counts, filtered) in counts.iter_mut().zip(filtered.chunks(BLOCK)).take_while(|_| has_level) {
             counts[1] += u32::from(
                 filtered.iter().fold(false, |loud, value| loud | (value.widen() > level) | (-value.widen() > level)),
             );

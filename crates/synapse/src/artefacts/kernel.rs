@@ -14,6 +14,7 @@ fn count_troubled_channels<F: Float, S: Float, N: Size>(
     channels: usize,
     samples: usize,
     level: f32,
+    #[comptime] has_level: bool,
     #[comptime] size: usize,
     #[define(F, S)] _types: [ElemType; 2],
 ) {
@@ -23,16 +24,26 @@ fn count_troubled_channels<F: Float, S: Float, N: Size>(
         let trace = ABSOLUTE_POS / blocks * (samples / size);
         let first = block * comptime![BLOCK / size];
         let held = raw[trace + first].extract(0usize);
+        let end = min(first + comptime![BLOCK / size], samples / size);
         let mut stuck = (block + 1) * BLOCK <= samples;
-        let mut loud = false;
-        #[unroll]
-        for step in 0..comptime![BLOCK / size] {
-            let at = trace + min(first + step, samples / size - 1);
-            let (before, after) = (raw[at], filtered[at]);
+        let mut at = first;
+        while stuck && at < end {
+            let values = raw[trace + at];
             #[unroll]
             for lane in 0..size {
-                stuck = stuck && before.extract(lane) == held;
-                loud = loud || S::cast_from(after.extract(lane)).abs() > S::cast_from(level);
+                stuck = stuck && values.extract(lane) == held;
+            }
+            at += 1;
+        }
+        let mut loud = false;
+        if comptime![has_level] {
+            #[unroll]
+            for step in 0..comptime![BLOCK / size] {
+                let values = filtered[trace + min(first + step, end - 1)];
+                #[unroll]
+                for lane in 0..size {
+                    loud = loud || S::cast_from(values.extract(lane)).abs() > S::cast_from(level);
+                }
             }
         }
         if stuck {
@@ -96,6 +107,7 @@ pub(super) fn blank<F: Real>(
         channels,
         samples,
         level,
+        level.is_finite(),
         size,
         types
     )?;

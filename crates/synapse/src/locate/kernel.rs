@@ -6,6 +6,9 @@ use spikecube_core::{
 use super::{DAMPING, FARTHEST_UM, LOWEST_UM, START_UM, STEP_UM};
 use crate::{Neighbourhoods, Spikes, staging::NO_CHANNEL};
 
+/// Each unit reads lines of its own, so a chunk's few spikes are spread over as many caches as can be.
+const FITTED_IN_A_CUBE: usize = 32;
+
 /// One unit projects one neighbour's features on the main channel's. `products` is `[spike, width]`.
 #[cube(launch)]
 fn project_on_main<F: Float>(
@@ -132,7 +135,9 @@ pub(super) fn locate<F: Real>(
     let mut products = Buffer::<f32, 2>::empty(features.device(), [capacity, width])?;
     let grid = queue.elementwise(products.len());
     launch!(queue, project_on_main, grid, features, count, &mut products, capacity, components, width, elem::<F>())?;
-    let ((centres, offsets), grid) = (near.geometry(), queue.elementwise(capacity));
+    let (centres, offsets) = near.geometry();
+    let units = queue.limits().cube_units.min(FITTED_IN_A_CUBE);
+    let grid = queue.tiles(capacity.div_ceil(units), units);
     launch!(
         queue,
         fit_sources,

@@ -1,29 +1,24 @@
-//! The pursuit on the host. Offers are renewed only near a subtraction, a template to a thread.
+//! The pursuit on the host. Offers are renewed only near a subtraction, a group of templates to a thread.
 
 use std::sync::OnceLock;
 
 use multiversion::multiversion;
 use rayon::prelude::*;
 use spikecube_base::dot;
-use spikecube_core::{Real, Result};
+use spikecube_core::{Buffer, Real, Result};
 
 use super::{
-    BLOCK, Match, MatchOptions, Plan, RANK, TemplateSet,
-    host_scores::{Reaching, Subtraction, first_scores, overlaps},
-    host_search::{Fit, Offer, Search, best_fit, follow},
+    Match, MatchOptions, Plan, RANK, TemplateSet,
+    host_groups::{Groups, LANES, Lanes},
+    host_scores::{Reaching, Span, Subtraction, first_scores, overlaps, places},
+    host_search::{Fit, Search, Taken, best_fit, follow, unbeaten},
     lagrange,
-    rivals::{END_RIVAL, END_ROW, FIRST_RIVAL, FIRST_ROW, ITSELF, MEMBER, TEMPLATE},
+    rivals::{END_RIVAL, END_ROW, FIRST_RIVAL, FIRST_ROW, MEMBER, TEMPLATE},
     set::{COST, ENERGIES, PAD, SPATIAL},
 };
 
-/// Most offers lose to one of this many rivals on either side of them in the set.
-const BESIDE: usize = 8;
-/// The overlaps of a member with more rivals than this last one round, so that memory grows no faster than the members.
-const MOST_KEPT_RIVALS: usize = 512;
-/// Offers are compared this many samples at a time.
-const STRETCH: usize = 512;
-/// A thread takes at least this many members at a time.
-const FEWEST_MEMBERS: usize = 8;
+/// The overlaps of a member that reaches more groups than this last one round, so that memory grows no faster than the members.
+const MOST_KEPT_GROUPS: usize = 32;
 
 /// One template of the set.
 pub(super) struct Member<'a> {
@@ -31,23 +26,10 @@ pub(super) struct Member<'a> {
     pub channels: &'a [u32],
     pub waveform: &'a [f32],
     pub samples: usize,
-    spatial: &'a [[f32; SPATIAL]],
+    pub spatial: &'a [[f32; SPATIAL]],
     pub courses: &'a [f32],
     pub energies: &'a [f32],
     pub rivals: &'a [u32],
-    /// Its own place among those.
-    itself: usize,
-}
-
-impl Member<'_> {
-    pub fn taps(&self) -> usize {
-        self.courses.len() / RANK
-    }
-
-    /// Each channel, and its weight in each factor.
-    pub fn rows(&self) -> impl Iterator<Item = (u32, [f32; RANK])> {
-        self.channels.iter().copied().zip(self.spatial.iter().map(|&[weights @ .., _]| weights))
-    }
 }
 
 fn members(set: &TemplateSet, step: usize) -> Result<Vec<Member<'_>>> {
@@ -56,8 +38,8 @@ fn members(set: &TemplateSet, step: usize) -> Result<Vec<Member<'_>>> {
     let padded = bank.waveforms.shape()[1];
     let taps = RANK * bank.courses(step).shape()[2];
     let member = |words: &[u32]| {
-        let [template, first, end, first_rival, end_rival, itself] =
-            [TEMPLATE, FIRST_ROW, END_ROW, FIRST_RIVAL, END_RIVAL, ITSELF].map(|at| words[at] as usize);
+        let [template, first, end, first_rival, end_rival] =
+            [TEMPLATE, FIRST_ROW, END_ROW, FIRST_RIVAL, END_RIVAL].map(|at| words[at] as usize);
         Ok(Member {
             channels: &bank.row_channels[first..end],
             waveform: &bank.waveforms.as_host()?[first * padded..end * padded],
@@ -66,10 +48,19 @@ fn members(set: &TemplateSet, step: usize) -> Result<Vec<Member<'_>>> {
             courses: &bank.courses(step).as_host()?[template * taps..][..taps],
             energies: &bank.energies.as_host()?[template * ENERGIES..][..ENERGIES],
             rivals: &layout[first_rival..end_rival],
-            itself: itself - first_rival,
         })
     };
     layout.chunks(MEMBER).take(set.len()).map(member).collect()
+}
+
+/// A set's groups, which the first call forms.
+pub(super) fn groups(set: &TemplateSet, step: usize) -> Result<&Groups> {
+    let known = &set.rivals()?.groups[step - 1];
+    if let Some(groups) = known.get() {
+        return Ok(groups);
+    }
+    let members = members(set, step)?;
+    Ok(known.get_or_init(|| Groups::new(&members, set.bank.channels, step)))
 }
 
 /// Fits a spike, or fits it again, and subtracts the change. Gives the [weights](Subtraction::weights) of that.
@@ -115,32 +106,35 @@ fn fit<F: Real>(traces: &mut [F], spike: &mut Fit, member: &Member, options: &Ma
     change
 }
 
-/// The offers that no rival beats, with their members, in the order of time. `gains` is `[block, member]`, and all 0.
-fn unbeaten(searches: &[Search], members: &[Member<'_>], gains: &mut [f32], plan: Plan) -> Vec<(usize, Offer)> {
-    let slot = |member: usize, offer: &Offer| offer.position / BLOCK * members.len() + member;
-    // By stretches of time, whose gains stay in the cache.
-    let mut stretches = vec![Vec::new(); plan.positions.div_ceil(STRETCH)];
-    for (member, search) in searches.iter().enumerate() {
-        search.offers.values().for_each(|&offer| stretches[offer.position / STRETCH].push((member, offer)));
-    }
-    let offers = stretches.concat();
-    offers.iter().for_each(|(member, offer)| gains[slot(*member, offer)] = offer.gain);
-    let is_unbeaten = |&&(member, Offer { position, gain }): &&(usize, Offer)| {
-        let Member { rivals, itself, .. } = members[member];
-        let block = position / BLOCK;
-        let beat = |rivals: &[u32], at: usize| {
-            let gains = &gains[at * members.len()..][..members.len()];
-            let beats = |rival: usize| gains[rival] > gain || gains[rival] == gain && (rival, at) < (member, block);
-            rivals.iter().any(|&rival| gains[rival as usize] >= gain && beats(rival as usize))
-        };
-        let beside = &rivals[itself.saturating_sub(BESIDE)..rivals.len().min(itself + BESIDE)];
-        let around = block.saturating_sub(plan.reach)..plan.blocks.min(block + plan.reach + 1);
-        !(beat(beside, block) || around.clone().any(|at| beat(beside, at)) || around.clone().any(|at| beat(rivals, at)))
+/// Brings every search up to date with some subtractions, which are in the order of time.
+fn follow_all(
+    searches: &mut [Search],
+    subtractions: &[Subtraction],
+    members: &[Member],
+    groups: &Groups,
+    options: &MatchOptions,
+    plan: Plan,
+) {
+    let span = Span::new(members[0].samples, plan.step);
+    let brief = vec![OnceLock::new(); members.len()];
+    let place = |member: usize| {
+        if groups.reached[member].len() > MOST_KEPT_GROUPS { &brief[member] } else { &groups.overlaps[member] }
     };
-    let mut taken: Vec<_> = offers.par_iter().with_min_len(512).filter(is_unbeaten).copied().collect();
-    offers.iter().for_each(|(member, offer)| gains[slot(*member, offer)] = 0.0);
-    taken.sort_unstable_by_key(|&(member, offer)| (offer.position, member));
-    taken
+    let overlaps_of =
+        |member: usize| place(member).get_or_init(|| overlaps(&members[member], &groups.reached[member], groups, span));
+    let mut new: Vec<usize> = subtractions.iter().map(|subtraction| subtraction.member).collect();
+    new.retain(|&member| place(member).get().is_none());
+    new.sort_unstable();
+    new.dedup();
+    new.par_iter().for_each(|&member| _ = overlaps_of(member));
+    let mut reaching: Vec<Vec<Reaching>> = searches.iter().map(|_| Vec::new()).collect();
+    for subtraction in subtractions {
+        let each = overlaps_of(subtraction.member).chunks(span.len());
+        for (reached, overlaps) in groups.reached[subtraction.member].iter().zip(each) {
+            reaching[reached.group].push(Reaching { subtraction, overlaps });
+        }
+    }
+    searches.par_iter_mut().zip(&reaching).for_each(|(search, reaching)| follow(search, reaching, span, options, plan));
 }
 
 pub(super) fn pursue<F: Real>(
@@ -149,52 +143,36 @@ pub(super) fn pursue<F: Real>(
     options: &MatchOptions,
     plan: Plan,
 ) -> Result<Vec<Match>> {
+    let device = set.bank.rows.device();
     let members = members(set, plan.step)?;
-    let known_overlaps = &set.rivals()?.overlaps[plan.step - 1];
-    let mut scores = first_scores(set.bank.rows.device(), traces, &members, plan)?;
-    let count = scores.shape()[1];
-    let scores = scores.as_host_mut()?.par_chunks_mut(count).zip(&members).with_min_len(FEWEST_MEMBERS);
-    let mut searches: Vec<Search> = scores.map(|(scores, member)| Search::new(scores, member, options, plan)).collect();
-    let mut gains = vec![0.0; plan.blocks * members.len()];
+    let groups = groups(set, plan.step)?;
+    let len = groups.list.len() * places(plan);
+    // With a vector to spare, for the alignment.
+    let mut memory = Buffer::<f32, 2>::empty(device, [len + 1, LANES])?;
+    let scores = &mut bytemuck::pod_align_to_mut::<f32, Lanes>(memory.as_host_mut()?).1[..len];
+    first_scores(device, traces, &groups.list, plan, scores)?;
+    let each = scores.par_chunks_mut(places(plan)).zip(&groups.list);
+    let mut searches: Vec<Search> = each.map(|(scores, group)| Search::new(scores, group, options, plan)).collect();
     for _ in 0..options.rounds {
-        let mut subtractions = Vec::new();
-        for (member, Offer { position, .. }) in unbeaten(&searches, &members, &mut gains, plan) {
-            let spike = searches[member].spikes.entry(position / BLOCK).or_insert(Fit { position, ..Fit::default() });
-            let weights = fit(traces, spike, &members[member], options, plan);
-            subtractions.push(Subtraction { member, position, weights });
-        }
-        if subtractions.is_empty() {
+        let of_group = |group: usize| unbeaten(&searches, group, groups, plan);
+        let mut taken: Vec<Taken> = (0..searches.len()).into_par_iter().flat_map_iter(of_group).collect();
+        if taken.is_empty() {
             break;
         }
-        let brief_overlaps = vec![OnceLock::new(); members.len()];
-        let place = |member: usize| {
-            if members[member].rivals.len() > MOST_KEPT_RIVALS {
-                &brief_overlaps[member]
-            } else {
-                &known_overlaps[member]
-            }
+        taken.sort_unstable_by_key(|taken| (taken.position, taken.member));
+        let subtract = |taken: &Taken| {
+            let weights = fit(traces, searches[taken.group].spike(taken), &members[taken.member], options, plan);
+            Subtraction { member: taken.member, position: taken.position, weights }
         };
-        let overlaps_of = |member: usize| place(member).get_or_init(|| overlaps(&members[member], &members, plan.step));
-        let mut new: Vec<usize> = subtractions.iter().map(|subtraction| subtraction.member).collect();
-        new.retain(|&member| place(member).get().is_none());
-        new.sort_unstable();
-        new.dedup();
-        new.par_iter().for_each(|&member| _ = overlaps_of(member));
-        let mut reaching: Vec<Vec<Reaching<'_>>> = members.iter().map(|_| Vec::new()).collect();
-        for subtraction in &subtractions {
-            let overlaps = overlaps_of(subtraction.member);
-            for (rival, &reached) in members[subtraction.member].rivals.iter().enumerate() {
-                reaching[reached as usize].push(Reaching { subtraction, overlaps, rival });
-            }
-        }
-        let each = searches.par_iter_mut().zip(&members).zip(&reaching).with_min_len(FEWEST_MEMBERS);
-        each.for_each(|((search, member), reaching)| follow(search, reaching, member, options, plan));
+        let subtractions: Vec<Subtraction> = taken.iter().map(subtract).collect();
+        follow_all(&mut searches, &subtractions, &members, groups, options, plan);
     }
-    let mut matches = Vec::new();
-    for (search, template) in searches.iter().zip(0..) {
-        for &Fit { position, amplitude, shift, gain, .. } in search.spikes.values() {
-            matches.push(Match { sample: (position + set.window().before()) as u32, template, amplitude, shift, gain });
-        }
-    }
-    Ok(matches)
+    let matched = |(member, &Fit { position, amplitude, shift, gain, .. }): (usize, &Fit)| Match {
+        sample: (position + set.window().before()) as u32,
+        template: member as u32,
+        amplitude,
+        shift,
+        gain,
+    };
+    Ok(searches.iter().flat_map(Search::spikes).map(matched).collect())
 }

@@ -54,7 +54,7 @@ fn waveforms(queue: &Queue, set: &TemplateSet) -> Result<WaveformsLaunch> {
 }
 
 /// A set's [bounds](bound_overlaps), which the first call works out.
-fn bounds<'a>(queue: &Queue, set: &'a TemplateSet, plan: Plan) -> Result<&'a Buffer<f32, 2>> {
+pub(super) fn bounds<'a>(queue: &Queue, set: &'a TemplateSet, plan: Plan) -> Result<&'a Buffer<f32, 2>> {
     let rivals = set.rivals()?;
     let known = &rivals.bounds[plan.step - 1];
     if let Some(bounds) = known.get() {

@@ -2,8 +2,10 @@
 
 mod arguments;
 mod bound_kernel;
+mod factors;
 mod fit_kernel;
 mod host;
+mod host_groups;
 mod host_scores;
 mod host_search;
 mod kernel;
@@ -12,6 +14,8 @@ mod score_kernel;
 mod set;
 mod take_kernel;
 mod template;
+
+use std::ops::Range;
 
 pub use set::TemplateSet;
 use spikecube_core::{Buffer, Count, Real, Result, ensure, interop};
@@ -126,6 +130,13 @@ struct Plan {
     step: usize,
 }
 
+impl Plan {
+    /// The blocks within reach of one.
+    fn around(&self, block: usize) -> Range<usize> {
+        block.saturating_sub(self.reach)..self.blocks.min(block + self.reach + 1)
+    }
+}
+
 /// Finds the spikes of `templates` in `[channel, sample]` traces, and subtracts them, leaving the residual.
 ///
 /// The traces should be whitened. The search lowers the residual's energy plus, for each spike, `min_gain`, its
@@ -135,6 +146,8 @@ struct Plan {
 /// template that shares a channel; ties go to the lower template, then the earlier sample. The spike's amplitude and
 /// its shift below one sample are fitted, and it is subtracted; a refit that falls to `min_gain` takes it back. No spike
 /// is found across a sample that is not finite.
+///
+/// A set prepares itself at its first match with each `search_step`. Traces of no samples get that done ahead.
 ///
 /// Fails if the set is of another device or channel count, or an option is out of range.
 ///
@@ -172,7 +185,10 @@ pub fn match_templates<F: Real>(
     let plan =
         Plan { samples, positions, blocks: positions.div_ceil(BLOCK), reach: templates.reach(), step: search_step };
     let found = match interop::queue(&device) {
-        _ if plan.blocks * templates.len() == 0 => Vec::new(),
+        _ if templates.is_empty() => Vec::new(),
+        // Traces without a window still prepare the set.
+        Some(queue) if plan.blocks == 0 => kernel::bounds(queue, templates, plan).map(|_| Vec::new())?,
+        None if plan.blocks == 0 => host::groups(templates, plan.step).map(|_| Vec::new())?,
         Some(queue) => return kernel::pursue(queue, traces, templates, options, plan),
         None => host::pursue(traces.as_host_mut()?, templates, options, plan)?,
     };

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use spikecube_core::{Buffer, Result, ensure};
 
-use super::set::Bank;
+use super::{host_groups::Groups, set::Bank};
 
 /// The words of one member in [`Rivals::layout`]. The lists of rivals follow the last member.
 pub(super) const MEMBER: usize = 6;
@@ -24,8 +24,8 @@ pub(super) struct Rivals {
     pub layout: Buffer<u32, 1>,
     /// On a device, for each step of the search that has been made: what [`bound_overlaps`](super::bound_kernel) gives.
     pub bounds: [OnceLock<Buffer<f32, 2>>; 2],
-    /// On the host, for each step of the search and each member that has had a spike: its overlap with each rival.
-    pub overlaps: [Vec<OnceLock<Vec<f32>>>; 2],
+    /// On the host, for each such step.
+    pub groups: [OnceLock<Groups>; 2],
     pub most_rows: usize,
     pub most_rivals: usize,
 }
@@ -72,7 +72,7 @@ impl Rivals {
             most_rivals: each.map(|own| (own[END_RIVAL] - own[FIRST_RIVAL]) as usize).max().unwrap_or(0),
             layout: Buffer::from_slice(device, [words.len()], &words)?,
             bounds: Default::default(),
-            overlaps: [(); 2].map(|()| vec![OnceLock::new(); if device.is_host() { members.len() } else { 0 }]),
+            groups: Default::default(),
             most_rows: members.iter().map(|&template| bank.channels_of(template).len()).max().unwrap_or(0),
         })
     }

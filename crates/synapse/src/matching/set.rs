@@ -51,7 +51,7 @@ fn courses(device: &Device, templates: &[Template], len: usize, step: usize) -> 
     let mut values = Staging::new(device, [templates.len(), RANK, taps])?;
     values.as_mut_slice().par_chunks_mut(RANK * taps).zip(templates).for_each(|(values, template)| {
         values.fill(0.0);
-        for (taps, course) in values.chunks_mut(taps).zip(template.temporal.chunks(len)) {
+        for (taps, course) in values.chunks_mut(taps).zip(template.factors.temporal.chunks(len)) {
             taps.iter_mut().zip(course.iter().step_by(step)).for_each(|(tap, value)| *tap = step as f32 * value);
         }
     });
@@ -63,7 +63,7 @@ fn energies(template: &Template, len: usize) -> [f32; ENERGIES] {
         let lag = lag.min(len);
         template.waveform().chunks(len).map(|row| dot(&row[lag..], &row[..len - lag])).sum()
     };
-    [at_lag(0), at_lag(1), at_lag(2), dot(&template.temporal, &template.temporal), template.cost()]
+    [at_lag(0), at_lag(1), at_lag(2), dot(&template.factors.temporal, &template.factors.temporal), template.cost()]
 }
 
 impl Bank {
@@ -84,7 +84,7 @@ impl Bank {
             padded.fill(0.0);
             padded[PAD..][..len].copy_from_slice(values);
             let mut spatial = [0.0; SPATIAL];
-            spatial[..RANK].copy_from_slice(&template.spatial[row * RANK..][..RANK]);
+            spatial[..RANK].copy_from_slice(&template.factors.spatial[row * RANK..][..RANK]);
             spatial
         };
         let spatial: Vec<_> = waveforms.as_mut_slice().par_chunks_mut(len + 2 * PAD).zip(&sources).map(store).collect();

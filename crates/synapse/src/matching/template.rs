@@ -1,10 +1,9 @@
-//! A sparse template and its low-rank factors.
+//! A sparse template.
 
 use spikecube_base::dot;
-use spikecube_core::{Error, Result, ensure};
-use spikecube_ops::linalg::dense;
+use spikecube_core::{Result, ensure};
 
-use super::RANK;
+use super::factors::{Factors, factors};
 
 /// These bound the kernels' loops and shared memory.
 const MOST_CHANNELS: usize = 512;
@@ -17,10 +16,7 @@ pub struct Template {
     waveform: Vec<f32>,
     energy: f32,
     cost: f32,
-    /// `[channel, RANK]`, orthonormal or zero columns.
-    pub(super) spatial: Vec<f32>,
-    /// `[RANK, sample]`.
-    pub(super) temporal: Vec<f32>,
+    pub(super) factors: Factors,
 }
 
 impl Template {
@@ -35,19 +31,9 @@ impl Template {
             "a template of {values} values on {rows} channels: give each channel 1 to {MOST_SAMPLES} samples"
         );
         ensure!((1..rows).all(|at| !channels[..at].contains(&channels[at])), "a template lists a channel twice");
-        let row = |at: usize| &waveform[at * (values / rows)..][..values / rows];
-        let product = |a: usize, b: usize| if b <= a { f64::from(dot(row(a), row(b))) } else { 0.0 };
-        let gram: Vec<f64> = (0..rows * rows).map(|at| product(at / rows, at % rows)).collect();
-        let eigen = dense::symmetric_eigen(rows, &gram)
-            .map_err(|_| Error::Invalid("a template's values must be finite, and so must their energy".into()))?;
-        let (mut spatial, mut temporal) = (vec![0.0; rows * RANK], vec![0.0; RANK * values / rows]);
-        for ((rank, vector), course) in eigen.vectors.chunks(rows).enumerate().zip(temporal.chunks_mut(values / rows)) {
-            for (at, &weight) in vector.iter().enumerate() {
-                spatial[at * RANK + rank] = weight as f32;
-                course.iter_mut().zip(row(at)).for_each(|(sum, value)| *sum += weight as f32 * value);
-            }
-        }
-        Ok(Self { energy: dot(&waveform, &waveform), cost: 0.0, channels, waveform, spatial, temporal })
+        let energy = dot(&waveform, &waveform);
+        ensure!(energy.is_finite(), "a template's values must be finite, and so must their energy");
+        Ok(Self { factors: factors(&waveform, rows), cost: 0.0, energy, channels, waveform })
     }
 
     /// The same template, whose spikes must each gain `cost` more: over the least gain, and over a rival's offer.

@@ -3,7 +3,7 @@
 
 use multiversion::multiversion;
 use rayon::prelude::*;
-use spikecube_base::dot;
+use spikecube_base::{add_scaled, dot};
 use spikecube_core::{Result, ensure};
 
 use super::Motion;
@@ -142,19 +142,31 @@ fn profile(counts: &[f32], lags: usize) -> Vec<f32> {
 /// The best shift between two times in each window, weighed by how far its correlation stands above other shifts'.
 #[multiversion(targets("x86_64+avx2"))]
 fn register(profiles: &[Vec<f32>], times: [usize; 2], lags: usize, weights: &[Vec<f32>]) -> Vec<Pair> {
-    let (early, late, blocks) = (&profiles[times[0]], &profiles[times[1]], weights[0].len());
-    let mut products = vec![0.0; (2 * lags + 3) * blocks];
-    for block in 0..blocks {
-        let (own, other) = (&early[lags + block * BLOCK..][..BLOCK], &late[block * BLOCK..][..BLOCK + 2 * lags]);
-        for (lag, shifted) in other.array_windows::<BLOCK>().enumerate() {
-            products[lag * blocks + block] = dot(own, shifted);
+    const LANES: usize = 32;
+    let [early, late] = times.map(|time| &profiles[time]);
+    let count = 2 * lags + 1;
+    // For each block: its product at each lag, and the two energies.
+    let mut products = Vec::with_capacity((count + 2) * weights[0].len());
+    let mut other = vec![0.0; BLOCK + count.next_multiple_of(LANES)];
+    for block in 0..weights[0].len() {
+        let own = &early[lags + block * BLOCK..][..BLOCK];
+        other[..BLOCK + 2 * lags].copy_from_slice(&late[block * BLOCK..][..BLOCK + 2 * lags]);
+        for first in (0..count).step_by(LANES) {
+            let mut sums = [0.0; LANES];
+            for (&weight, shifted) in own.iter().zip(other[first..].array_windows::<LANES>()) {
+                add_scaled(&mut sums, shifted, weight);
+            }
+            products.extend(sums.into_iter().take(count - first));
         }
-        products[(2 * lags + 1) * blocks + block] = dot(own, own);
-        products[(2 * lags + 2) * blocks + block] = dot(&other[lags..][..BLOCK], &other[lags..][..BLOCK]);
+        let level = &other[lags..][..BLOCK];
+        products.extend([dot(own, own), dot(level, level)]);
     }
     let in_window = |weights: &Vec<f32>| {
-        let sums: Vec<f32> = products.chunks(blocks).map(|products| dot(products, weights)).collect();
-        let (scores, energies) = sums.split_at(2 * lags + 1);
+        let mut sums = vec![0.0; count + 2];
+        for (products, &weight) in products.chunks(count + 2).zip(weights) {
+            add_scaled(&mut sums, products, weight);
+        }
+        let (scores, energies) = sums.split_at(count);
         let best = (1..2 * lags).fold(lags, |best, lag| if scores[lag] > scores[best] { lag } else { best });
         let (bend, chance) = (
             scores[best - 1] - 2.0 * scores[best] + scores[best + 1],

@@ -1,6 +1,9 @@
 //! Clusters that a dip in density separates, after ISO-SPLIT (Magland and Barnett, 2015): start from small parcels,
 //! and join each nearest pair unless the line between them has a dip.
 
+use std::hint::select_unpredictable;
+
+use multiversion::multiversion;
 use spikecube_base::add_scaled;
 use spikecube_ops::linalg::dense::solve_positive_f32;
 
@@ -12,30 +15,53 @@ const NARROWEST: usize = 12;
 /// How many times two clusters may trade points.
 const MOST_TRADES: u32 = 2;
 
-/// The deepest dip in sorted values: its significance, and where it is.
+struct Dip {
+    significance: f32,
+    place: f32,
+}
+
+/// The deepest dip in sorted values.
 ///
 /// `k` consecutive values span a width whose logarithm has a standard deviation of `1 / √k`. A dip is a window wider
 /// than the narrowest one on each side of it. It is scored in standard deviations, less what chance gives among so
 /// many windows, at sizes that double.
-fn deepest_dip(sorted: &[f32]) -> Option<(f32, f32)> {
-    let sizes =
-        std::iter::successors(Some(NARROWEST), |size| Some(size * 2)).take_while(|size| 3 * size < sorted.len());
-    let at_size = |size: usize| {
-        let widths: Vec<f32> = sorted.windows(size + 1).map(|window| window[size] - window[0]).collect();
-        let mut narrowest_after = widths.clone();
-        (1..widths.len())
-            .rev()
-            .for_each(|at| narrowest_after[at - 1] = narrowest_after[at - 1].min(narrowest_after[at]));
-        let (mut narrowest_before, mut best) = (f32::INFINITY, (0.0, 0));
-        for at in size..widths.len() - size {
-            narrowest_before = narrowest_before.min(widths[at - size]);
-            let ratio = widths[at] / narrowest_before.max(narrowest_after[at + size]).max(f32::MIN_POSITIVE);
-            best = if ratio > best.0 { (ratio, at) } else { best };
+#[multiversion(targets("x86_64+avx2"))]
+fn deepest_dip(sorted: &[f32]) -> Option<Dip> {
+    let lesser = |a: f32, b: f32| if a < b { a } else { b };
+    let mut deepest: Option<Dip> = None;
+    let mut widths = Vec::with_capacity(sorted.len());
+    let mut ratios = vec![0.0; sorted.len()];
+    let mut afters = vec![0.0; sorted.len()];
+    let mut size = NARROWEST;
+    while 3 * size < sorted.len() {
+        widths.clear();
+        widths.extend(sorted[size..].iter().zip(sorted).map(|(last, first)| last - first));
+        // For each window that has a whole one on both sides: the narrowest before it, and after it.
+        let count = widths.len() - 2 * size;
+        let ratios = &mut ratios[..count];
+        let afters = &mut afters[..count];
+        let mut before = f32::INFINITY;
+        let mut after = f32::INFINITY;
+        for at in 0..count {
+            before = lesser(before, widths[at]);
+            after = lesser(after, widths[widths.len() - 1 - at]);
+            ratios[at] = before;
+            afters[count - 1 - at] = after;
         }
+        for ((ratio, after), width) in ratios.iter_mut().zip(&*afters).zip(&widths[size..]) {
+            *ratio = width / ratio.max(*after).max(f32::MIN_POSITIVE);
+        }
+        // None is negative, so their bits order like them.
+        let most = ratios.iter().map(|ratio| ratio.to_bits()).fold(0, u32::max);
         let chance = 1.2 * (sorted.len() as f32 / size as f32).ln().sqrt();
-        (best.0.ln() * (size as f32 / 2.0).sqrt() - chance, sorted[best.1] + widths[best.1] / 2.0)
-    };
-    sizes.map(at_size).max_by(|a, b| a.0.total_cmp(&b.0))
+        let significance = f32::from_bits(most).ln() * (size as f32 / 2.0).sqrt() - chance;
+        if deepest.as_ref().is_none_or(|deepest| significance >= deepest.significance) {
+            let at = size + ratios.iter().position(|ratio| ratio.to_bits() == most).unwrap_or(0);
+            deepest = Some(Dip { significance, place: sorted[at] + widths[at] / 2.0 });
+        }
+        size *= 2;
+    }
+    deepest
 }
 
 /// A point's components, and then zeros: a whole number of vectors.
@@ -100,24 +126,20 @@ impl Points {
             let widest = sums.into_iter().zip(0..self.dimensions).max_by(|a, b| a.0.total_cmp(&b.0));
             (widest.unwrap_or_default(), cluster)
         };
-        let all = 0..self.values.len() as u32;
-        let mut parcels = vec![scatter(self.cluster(all.clone().collect()))];
+        let mut parcels = vec![scatter(self.cluster((0..self.values.len() as u32).collect()))];
         for _ in 1..wanted {
             parcels.sort_by(|a, b| a.0.0.total_cmp(&b.0.0));
             let Some(((_, axis), widest)) = parcels.pop() else { break };
-            let halves: (Vec<u32>, Vec<u32>) =
-                widest.members.iter().partition(|&&point| self.at(point)[axis] < widest.centre[axis]);
-            parcels.extend(
-                [halves.0, halves.1]
-                    .into_iter()
-                    .filter(|half| !half.is_empty())
-                    .map(|half| scatter(self.cluster(half))),
-            );
+            let halves = divided(&widest.members, |point| self.at(point)[axis] < widest.centre[axis]);
+            parcels.extend(halves.into_iter().filter(|half| !half.is_empty()).map(|half| scatter(self.cluster(half))));
         }
         let mut parcels: Vec<Cluster> = parcels.into_iter().map(|parcel| parcel.1).collect();
         for _ in 0..3 {
             let mut members = vec![Vec::new(); parcels.len()];
-            all.clone().for_each(|point| members[nearest(&parcels, self.at(point))].push(point));
+            nearest(&parcels, &self.values)
+                .into_iter()
+                .zip(0..)
+                .for_each(|(parcel, point)| members[parcel as usize].push(point));
             parcels = members
                 .into_iter()
                 .filter(|members| !members.is_empty())
@@ -147,10 +169,47 @@ fn squared_distance(a: &Point, b: &Point) -> f32 {
     dot(&apart, &apart)
 }
 
-/// The first of the clusters whose centres are nearest.
-fn nearest(clusters: &[Cluster], point: &Point) -> usize {
-    let distances = clusters.iter().map(|cluster| squared_distance(&cluster.centre, point)).enumerate();
-    distances.fold((0, f32::INFINITY), |best, own| if own.1 < best.1 { own } else { best }).0
+/// For each point, the first of the clusters whose centres are nearest.
+#[multiversion(targets("x86_64+avx2"))]
+fn nearest(clusters: &[Cluster], points: &[Point]) -> Vec<u32> {
+    const LANES: usize = 16;
+    let mut nearest = Vec::with_capacity(points.len() + LANES);
+    for some in points.chunks(LANES) {
+        let mut axes = [[0.0; LANES]; COMPONENTS];
+        for (lane, point) in some.iter().enumerate() {
+            axes.iter_mut().zip(point).for_each(|(axis, &value)| axis[lane] = value);
+        }
+        let mut least = [f32::INFINITY; LANES];
+        let mut best = [0; LANES];
+        for (cluster, index) in clusters.iter().zip(0..) {
+            let mut distances = [0.0f32; LANES];
+            for (axis, centre) in axes.iter().zip(cluster.centre) {
+                distances.iter_mut().zip(axis).for_each(|(sum, value)| *sum += (value - centre) * (value - centre));
+            }
+            for lane in 0..LANES {
+                let is_nearer = distances[lane] < least[lane];
+                least[lane] = select_unpredictable(is_nearer, distances[lane], least[lane]);
+                best[lane] = select_unpredictable(is_nearer, index, best[lane]);
+            }
+        }
+        nearest.extend(best);
+    }
+    nearest.truncate(points.len());
+    nearest
+}
+
+/// The `members` that are low, and the others. It has no branch to guess.
+fn divided(members: &[u32], is_low: impl Fn(u32) -> bool) -> [Vec<u32>; 2] {
+    let [mut low, mut high] = [(); 2].map(|()| vec![0; members.len()]);
+    let mut lows = 0;
+    for (at, &member) in members.iter().enumerate() {
+        low[lows] = member;
+        high[at - lows] = member;
+        lows += usize::from(is_low(member));
+    }
+    low.truncate(lows);
+    high.truncate(members.len() - lows);
+    [low, high]
 }
 
 /// Integers sort in half the time, and a float's bits order like it once those of a negative one are turned over.
@@ -166,9 +225,10 @@ pub(super) fn around_seeds(values: &[f32], dimensions: usize, seeds: Vec<Vec<u32
     let (points, mut seeded) = (Points::new(values, dimensions), vec![false; values.len() / dimensions]);
     seeds.iter().flatten().for_each(|&point| seeded[point as usize] = true);
     let mut seeds: Vec<Cluster> = seeds.into_iter().map(|seed| points.cluster(seed)).collect();
-    for point in (0..seeded.len() as u32).filter(|&point| !seeded[point as usize]) {
-        let seed = nearest(&seeds, points.at(point));
-        seeds[seed].members.push(point);
+    for (seed, point) in
+        nearest(&seeds, &points.values).into_iter().zip(0..).filter(|&(_, point)| !seeded[point as usize])
+    {
+        seeds[seed as usize].members.push(point);
     }
     seeds.into_iter().map(|seed| seed.members).collect()
 }
@@ -202,8 +262,9 @@ pub(super) fn clusters(
         let both = [&*clusters[a].members, &*clusters[b].members].concat();
         let along = |point: &u32| dot(points.at(*point), &direction);
         let sorted = ascending(both.iter().map(along));
-        let cut = deepest_dip(&sorted).filter(|dip| dip.0 >= significance).map_or(f32::INFINITY, |dip| dip.1);
-        let (low, high): (Vec<u32>, Vec<u32>) = both.iter().partition(|point| along(point) <= cut);
+        let cut =
+            deepest_dip(&sorted).filter(|dip| dip.significance >= significance).map_or(f32::INFINITY, |dip| dip.place);
+        let [low, high] = divided(&both, |point| along(&point) <= cut);
         let changed = low.len().abs_diff(clusters[a].members.len()) * 10 > low.len().min(high.len());
         trades[a * total + b] += 1;
         if high.is_empty() || changed && trades[a * total + b] <= MOST_TRADES {

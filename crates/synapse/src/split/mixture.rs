@@ -1,5 +1,6 @@
 //! Two neurons in one cluster, too close for a dip between them: a mixture that is judged on held-out spikes.
 
+use multiversion::multiversion;
 use spikecube_base::{add_scaled, dot, median};
 use spikecube_core::{Result, ensure};
 
@@ -106,7 +107,34 @@ impl Mixture {
     }
 }
 
+struct Centred {
+    /// Of the mean.
+    energy: f32,
+    /// Each point's, about that.
+    scatters: Vec<f32>,
+}
+
+/// Takes the mean from `[point, dimension]`, and shrinks what they differ by in size to the noise.
+#[multiversion(targets("x86_64+avx2"))]
+fn centre(points: &mut [f32], dimensions: usize, amplitude_spread: f32) -> Centred {
+    let count = points.len() / dimensions;
+    let mut mean = vec![0.0; dimensions];
+    for point in points.chunks(dimensions) {
+        add_scaled(&mut mean, point, 1.0 / count as f32);
+    }
+    let energy = dot(&mean, &mean).max(f32::MIN_POSITIVE);
+    let kept_of_size = (1.0 + amplitude_spread.powi(2) * energy).sqrt().recip();
+    let mut scatters = Vec::with_capacity(count);
+    for point in points.chunks_mut(dimensions) {
+        add_scaled(point, &mean, -1.0);
+        add_scaled(point, &mean, (kept_of_size - 1.0) * dot(point, &mean) / energy);
+        scatters.push(dot(point, point));
+    }
+    Centred { energy, scatters }
+}
+
 /// The unit vector from one part of the `members` of centred points to the other.
+#[multiversion(targets("x86_64+avx2"))]
 fn line(points: &[f32], dimensions: usize, members: &[u32]) -> Result<Vec<f32>> {
     let components = COMPONENTS.min(dimensions);
     let scores = project(points, dimensions, members, components)?;
@@ -159,31 +187,25 @@ pub fn split_mixture(
     if (members.len() as f32) < 2.0 * FEWEST_POINTS {
         return Ok(None);
     }
-    let mut mean = vec![0.0; dimensions];
-    centred.chunks(dimensions).for_each(|point| add_scaled(&mut mean, point, 1.0 / members.len() as f32));
-    let energy = dot(&mean, &mean).max(f32::MIN_POSITIVE);
-    let kept_of_size = (1.0 + options.amplitude_spread.powi(2) * energy).sqrt().recip();
-    for point in centred.chunks_mut(dimensions) {
-        add_scaled(point, &mean, -1.0);
-        add_scaled(point, &mean, (kept_of_size - 1.0) * dot(point, &mean) / energy);
-    }
+    let Centred { energy, scatters } = centre(&mut centred, dimensions, options.amplitude_spread);
     let point = |at: u32| &centred[at as usize * dimensions..][..dimensions];
-    let scatter = |at: u32| f64::from(dot(point(at), point(at)));
     let all = 0..members.len() as u32;
-    let most = COLLIDED * median(all.clone().map(scatter)).unwrap_or(0.0) + COLLIDED_ENERGY;
-    let clean: Vec<u32> = all.clone().filter(|&at| scatter(at) <= most).collect();
+    let most = COLLIDED * median(scatters.iter().copied()).unwrap_or(0.0) + COLLIDED_ENERGY;
+    let clean: Vec<u32> = all.clone().filter(|&at| f64::from(scatters[at as usize]) <= most).collect();
 
     let halves = [0, 1].map(|first| clean.iter().copied().skip(first).step_by(2).collect::<Vec<u32>>());
     let mut lines = [line(&centred, dimensions, &halves[0])?, line(&centred, dimensions, &halves[1])?];
     let agreement = dot(&lines[0], &lines[1]);
     lines[1].iter_mut().for_each(|value| *value *= agreement.signum());
+    if agreement.abs() < LEAST_AGREEMENT {
+        return Ok(None);
+    }
     let held_out = |half: usize| halves[half].iter().map(|&at| dot(point(at), &lines[1 - half])).collect::<Vec<f32>>();
     let values = [held_out(0), held_out(1)].concat();
     let mixture = Mixture::fit(&values);
     let smaller = mixture.share.min(1.0 - mixture.share);
     let least_distance = (options.distance.powi(2) + options.share.powi(2) * energy).sqrt();
-    let are_two = agreement.abs() >= LEAST_AGREEMENT
-        && smaller >= LEAST_SHARE.max(FEWEST_POINTS / values.len() as f32)
+    let are_two = smaller >= LEAST_SHARE.max(FEWEST_POINTS / values.len() as f32)
         && mixture.means[1] - mixture.means[0] >= least_distance
         && mixture.evidence(&values) >= options.evidence;
 

@@ -4,6 +4,7 @@ mod dip;
 mod mixture;
 
 pub use mixture::{MixtureOptions, split_mixture};
+use multiversion::multiversion;
 use rayon::prelude::*;
 use spikecube_base::add_scaled;
 use spikecube_core::{Device, Result, ensure};
@@ -51,13 +52,19 @@ impl Default for SplitOptions {
 }
 
 /// The `members` of `[point, dimension]` on their leading principal components, `[member, component]`.
+#[multiversion(targets("x86_64+avx2"))]
 fn project(points: &[f32], dimensions: usize, members: &[u32], components: usize) -> Result<Vec<f32>> {
     let row = |member: &u32| &points[*member as usize * dimensions..][..dimensions];
     let mut mean = vec![0.0; dimensions];
     let share = (members.len() as f32).recip();
-    members.iter().for_each(|member| add_scaled(&mut mean, row(member), share));
     let mut centred = Vec::with_capacity(members.len() * dimensions);
-    members.iter().for_each(|member| centred.extend(row(member).iter().zip(&mean).map(|(value, mean)| value - mean)));
+    for member in members {
+        add_scaled(&mut mean, row(member), share);
+        centred.extend_from_slice(row(member));
+    }
+    for point in centred.chunks_exact_mut(dimensions) {
+        add_scaled(point, &mean, -1.0);
+    }
     let scores = principal_scores_f32(dimensions, &centred, components, ITERATIONS)?;
     Ok(scores.into_iter().map(|score| if score.is_finite() { score } else { 0.0 }).collect())
 }

@@ -1,6 +1,8 @@
 //! The input is dealt into one row for each sample of a frame, so that a tap meets consecutive values in consecutive
 //! frames, and many frames are summed at once in vectors.
 
+use std::collections::BTreeMap;
+
 use multiversion::{multiversion, target::target_cfg_f};
 use rayon::prelude::*;
 use spikecube_core::{Real, Wide};
@@ -8,8 +10,10 @@ use spikecube_core::{Real, Wide};
 use super::Taps;
 use crate::filter::{Edge, edge::host::read_window, multiply_add};
 
-/// The frames summed at once: eight vectors of `f32`, enough to hide the latency of an addition.
-const WIDTH: usize = 64;
+/// The frames summed at once: eight of the widest vectors of `f32`, enough to hide the latency of an addition.
+const WIDTH: usize = 128;
+/// Taps that are this many values apart share their loads, most of which straddle two lines of the cache.
+const PAIRED: usize = 16;
 /// About the input of one task, which then stays in the nearest cache.
 const PIECE: usize = 4096;
 
@@ -26,8 +30,51 @@ struct Layout<S> {
     first: isize,
     /// The length of a dealt row.
     pitch: usize,
-    /// For each phase, where each weight's values begin among the dealt rows.
-    phases: Vec<Vec<(usize, S)>>,
+    /// The taps of the first phase.
+    reach: usize,
+    phases: Vec<Phase<S>>,
+}
+
+/// Where each weight's values begin among the dealt rows.
+struct Phase<S> {
+    /// Those of the second weight begin `PAIRED` later.
+    pairs: Vec<(usize, [S; 2])>,
+    singles: Vec<(usize, S)>,
+}
+
+impl<S: Wide> Phase<S> {
+    fn new(mut weights: BTreeMap<usize, S>) -> Self {
+        let mut phase = Self { pairs: Vec::new(), singles: Vec::new() };
+        while let Some((at, weight)) = weights.pop_first() {
+            match weights.remove(&(at + PAIRED)) {
+                Some(second) => phase.pairs.push((at, [weight, second])),
+                None => phase.singles.push((at, weight)),
+            }
+        }
+        phase
+    }
+
+    /// The outputs of `N` frames.
+    #[inline(always)]
+    fn sums<const N: usize, const FUSED: bool>(&self, dealt: &[S]) -> [S; N] {
+        let mut sums = [S::default(); N];
+        for &(at, [first, second]) in &self.pairs {
+            let values = &dealt[at..at + N + PAIRED];
+            for k in 0..N {
+                sums[k] = multiply_add::<_, FUSED>(first, values[k], sums[k]);
+            }
+            for k in 0..N {
+                sums[k] = multiply_add::<_, FUSED>(second, values[k + PAIRED], sums[k]);
+            }
+        }
+        for &(at, weight) in &self.singles {
+            let values = &dealt[at..at + N];
+            for k in 0..N {
+                sums[k] = multiply_add::<_, FUSED>(weight, values[k], sums[k]);
+            }
+        }
+        sums
+    }
 }
 
 impl<S: Wide> Layout<S> {
@@ -37,9 +84,10 @@ impl<S: Wide> Layout<S> {
         let pitch = frames + (end - first) as usize / down;
         let place = |taps: &Taps| {
             let samples = (taps.first - first) as usize..;
-            samples.zip(&taps.weights).map(|(at, &weight)| (at % down * pitch + at / down, S::of(weight))).collect()
+            let placed = |(at, &weight): (usize, &f64)| (at % down * pitch + at / down, S::of(weight));
+            Phase::new(samples.zip(&taps.weights).map(placed).collect())
         };
-        Self { first, pitch, phases: phases.iter().map(place).collect() }
+        Self { first, pitch, reach: phases[0].weights.len(), phases: phases.iter().map(place).collect() }
     }
 }
 
@@ -71,7 +119,7 @@ fn piece<F: Real>(
 ) {
     const FUSED: bool = target_cfg_f!(any(target_feature = "fma", target_arch = "aarch64"));
     let (window, dealt) = scratch.split_at_mut(layout.pitch * job.down);
-    let needed = layout.pitch.min(output.len().div_ceil(job.up) + layout.phases[0].len() + 2);
+    let needed = layout.pitch.min(output.len().div_ceil(job.up) + layout.reach + 2);
     read_window(row, from + layout.first, job.edge, &mut window[..needed * job.down]);
     if job.down > 1 {
         for (sample, dealt) in dealt.chunks_exact_mut(layout.pitch).enumerate() {
@@ -79,20 +127,24 @@ fn piece<F: Real>(
         }
     }
     let dealt = if job.down > 1 { dealt } else { window };
-    for (block, output) in output.chunks_mut(WIDTH * job.up).enumerate() {
-        let dealt = &dealt[block * WIDTH..];
-        for (phase, taps) in layout.phases.iter().enumerate().take(output.len()) {
-            let mut sums = [F::Sum::default(); WIDTH];
-            for &(at, weight) in taps {
-                let values = &dealt[at..at + WIDTH];
-                for k in 0..WIDTH {
-                    sums[k] = multiply_add::<_, FUSED>(weight, values[k], sums[k]);
-                }
-            }
-            if job.up == 1 {
+    if target_cfg_f!(target_feature = "avx512f") {
+        blocks::<F, WIDTH, FUSED>(&layout.phases, dealt, output);
+    } else {
+        blocks::<F, { WIDTH / 2 }, FUSED>(&layout.phases, dealt, output);
+    }
+}
+
+/// Fills the output, `N` frames at a time.
+#[inline(always)]
+fn blocks<F: Real, const N: usize, const FUSED: bool>(phases: &[Phase<F::Sum>], dealt: &[F::Sum], output: &mut [F]) {
+    let up = phases.len();
+    for (block, output) in output.chunks_mut(N * up).enumerate() {
+        for (phase, taps) in phases.iter().enumerate().take(output.len()) {
+            let sums = taps.sums::<N, FUSED>(&dealt[block * N..]);
+            if up == 1 {
                 output.iter_mut().zip(sums).for_each(|(to, sum)| *to = F::narrow(sum));
             } else {
-                output[phase..].chunks_mut(job.up).zip(sums).for_each(|(to, sum)| to[0] = F::narrow(sum));
+                output[phase..].chunks_mut(up).zip(sums).for_each(|(to, sum)| to[0] = F::narrow(sum));
             }
         }
     }

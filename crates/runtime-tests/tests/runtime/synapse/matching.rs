@@ -21,6 +21,7 @@ pub fn register(suite: &mut Suite) {
         suite,
         agrees_with_a_plain_loop,
         refits_a_crowd_as_a_plain_loop_does,
+        weighs_many_rivals_as_a_plain_loop_does,
         finds_what_a_subtraction_uncovers_at_any_lag,
         takes_back_a_spike_that_others_explain,
         finds_the_same_spikes_at_every_second_sample,
@@ -182,6 +183,34 @@ fn refits_a_crowd_as_a_plain_loop_does(device: &Device) -> Outcome {
         let fitted =
             check_against_a_plain_loop(device, &noisy_spikes(1, 2400, 300), &templates()?, &[0, 1, 2], &options)?;
         assert!(fitted.iter().any(|spike| spike.fits > 1), "no spike was fitted again");
+    }
+    Ok(())
+}
+
+/// More templates than the host scores at once, each on two channels that need not be neighbours.
+fn weighs_many_rivals_as_a_plain_loop_does(device: &Device) -> Outcome {
+    const MANY: usize = 40;
+    const SAMPLES: usize = 900;
+    let template = |unit: usize| {
+        let first = unit * 3 % CHANNELS;
+        let second = (first + 1 + unit / CHANNELS) % CHANNELS;
+        let stretch = 0.8 + 0.01 * unit as f64;
+        let row =
+            |row: usize| (0..LEN).map(move |at| shape(unit % 3, row, stretch * (at as f64 - BEFORE as f64)) as f32);
+        Template::new(vec![first as u32, second as u32], row(1).chain(row(2)).collect())
+    };
+    let templates = (0..MANY).map(template).collect::<Result<Vec<_>, _>>()?;
+    let mut traces = noise(2, CHANNELS * SAMPLES);
+    for (template, start) in templates.iter().zip(integers(2, MANY, 1..=(SAMPLES - LEN - 1) as i32)) {
+        for (&channel, row) in template.channels().iter().zip(template.waveform().chunks(LEN)) {
+            let trace = &mut traces[channel as usize * SAMPLES + start as usize..];
+            trace.iter_mut().zip(row).for_each(|(sum, &value)| *sum += f64::from(value));
+        }
+    }
+    let all: Vec<u32> = (0..MANY as u32).collect();
+    for options in [1, 2].map(searching_every) {
+        let fitted = check_against_a_plain_loop(device, &traces, &templates, &all, &options)?;
+        assert!(fitted.len() >= MANY * 3 / 4, "{} spikes", fitted.len());
     }
     Ok(())
 }

@@ -5,10 +5,7 @@ mod kernel;
 
 use spikecube_core::{Buffer, Device, Real, Result, ensure, interop};
 use spikecube_model::Probe;
-use spikecube_ops::{
-    filter::Fir,
-    spatial::{ChannelMatrix, Row},
-};
+use spikecube_ops::{filter::Fir, spatial::Row};
 
 use crate::Neighbourhoods;
 
@@ -26,7 +23,7 @@ pub struct MatchedFilter<F: Real> {
 }
 
 enum Footprints<F: Real> {
-    OnHost(Vec<ChannelMatrix<F>>),
+    OnHost(host::Footprints<F>),
     OnDevice(Box<kernel::Footprints<F>>),
 }
 
@@ -53,9 +50,8 @@ impl<F: Real> MatchedFilter<F> {
             Ok((0..probe.channels()).map(row).collect())
         };
         let rows: Vec<Vec<Row>> = sizes_um.iter().map(footprint).collect::<Result<_>>()?;
-        let matrix = |rows| ChannelMatrix::new(device, probe.channels(), rows);
         let footprints = match interop::queue(device) {
-            None => Footprints::OnHost(rows.into_iter().map(matrix).collect::<Result<_>>()?),
+            None => Footprints::OnHost(host::Footprints::new(&rows)),
             Some(queue) => Footprints::OnDevice(Box::new(kernel::Footprints::new(device, queue, &rows)?)),
         };
         let taps: Vec<f64> = waveform.iter().map(|value| value / norm).collect();
@@ -72,14 +68,9 @@ impl<F: Real> MatchedFilter<F> {
     /// Fails on traces of another device or probe.
     pub fn apply(&self, traces: &Buffer<F, 2>) -> Result<Buffer<F, 2>> {
         let in_time = self.waveform.apply(traces)?;
-        let footprints = match &self.footprints {
-            Footprints::OnDevice(footprints) => return footprints.strongest(&in_time),
-            Footprints::OnHost(footprints) => footprints,
-        };
-        let mut best = footprints[0].apply(&in_time)?;
-        for footprint in &footprints[1..] {
-            host::keep_stronger(best.as_host_mut()?, footprint.apply(&in_time)?.as_host()?);
+        match &self.footprints {
+            Footprints::OnHost(footprints) => footprints.strongest(&in_time),
+            Footprints::OnDevice(footprints) => footprints.strongest(&in_time),
         }
-        Ok(best)
     }
 }
