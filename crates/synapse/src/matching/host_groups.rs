@@ -3,6 +3,7 @@
 use std::sync::OnceLock;
 
 use bytemuck::{Pod, Zeroable};
+use pulp::Simd;
 
 use super::{
     RANK,
@@ -20,18 +21,22 @@ pub(super) const TAP_TURN: usize = 3;
 pub(super) struct Lanes(pub [f32; LANES]);
 
 impl Lanes {
-    /// Adds `factors` times `values`.
     #[inline(always)]
-    pub fn add_product(&mut self, factors: &Self, values: &Self) {
-        for lane in 0..LANES {
-            self.0[lane] = factors.0[lane].mul_add(values.0[lane], self.0[lane]);
-        }
+    pub fn vectors<S: Simd>(&self) -> &[S::f32s] {
+        bytemuck::cast_slice(std::slice::from_ref(self))
+    }
+
+    #[inline(always)]
+    pub fn vectors_mut<S: Simd>(&mut self) -> &mut [S::f32s] {
+        bytemuck::cast_slice_mut(std::slice::from_mut(self))
     }
 
     /// Adds `factor` times `values`.
     #[inline(always)]
     pub fn add_scaled(&mut self, factor: f32, values: &Self) {
-        self.add_product(&Self([factor; LANES]), values);
+        for lane in 0..LANES {
+            self.0[lane] = factor.mul_add(values.0[lane], self.0[lane]);
+        }
     }
 
     /// Raises each value to at least the other's.

@@ -2,14 +2,14 @@
 
 use std::ops::Range;
 
-use multiversion::{multiversion, target::target_cfg_f};
+use pulp::{Arch, Simd, WithSimd};
 use rayon::prelude::*;
 use spikecube_core::{Buffer, Device, Real, Result};
 
 use super::{
     BLOCK, LEAD, Plan, RANK,
     host::Member,
-    host_groups::{Group, Groups, Lanes, Reached, TAP_TURN, keep_lanes},
+    host_groups::{Group, Groups, LANES, Lanes, Reached, TAP_TURN, keep_lanes},
     set::PAD,
 };
 
@@ -32,75 +32,90 @@ struct Rows<'a> {
     filled: Range<usize>,
 }
 
-/// Fills `[RANK, place]` with weighted sums of the rows, `RUN` places of `TOGETHER` factors at a time.
+/// Fills one `vector` of each of `[RANK, place]` with a weighted sum of the rows, `RUN` places at a time.
 #[inline(always)]
-fn mix<const RUN: usize, const TOGETHER: usize>(rows: &Rows, mixed: &mut [Lanes]) {
+fn mix<S: Simd, const RUN: usize>(simd: S, vector: usize, rows: &Rows, mixed: &mut [Lanes]) {
     let len = mixed.len() / RANK;
     for from in (0..len).step_by(RUN) {
+        let mut sums = [[simd.splat_f32s(0.0); RUN]; RANK];
         let is_filled = from < rows.filled.end && from + RUN > rows.filled.start;
-        for first in (0..RANK).step_by(TOGETHER) {
-            let mut sums = [[Lanes::default(); RUN]; TOGETHER];
-            for &(start, weights) in if is_filled { rows.each } else { &[] } {
-                let Some(values) = rows.values[start + from..].first_chunk::<RUN>() else { continue };
-                for rank in 0..TOGETHER {
-                    for place in 0..RUN {
-                        sums[rank][place].add_scaled(values[place], &weights[first + rank]);
-                    }
+        for &(start, weights) in if is_filled { rows.each } else { &[] } {
+            let Some(values) = rows.values[start + from..].first_chunk::<RUN>() else { continue };
+            for place in 0..RUN {
+                let value = simd.splat_f32s(values[place]);
+                for rank in 0..RANK {
+                    let weight = weights[rank].vectors::<S>()[vector];
+                    sums[rank][place] = simd.mul_add_e_f32s(value, weight, sums[rank][place]);
                 }
             }
-            for rank in 0..TOGETHER {
-                for place in 0..RUN {
-                    mixed[(first + rank) * len + from..][..RUN][place] = sums[rank][place];
-                }
+        }
+        for rank in 0..RANK {
+            for place in 0..RUN {
+                mixed[rank * len + from..][..RUN][place].vectors_mut::<S>()[vector] = sums[rank][place];
             }
         }
     }
 }
 
-/// Correlates `[RANK, place]` with the group's time courses, `RUN` places at a time. `DEPTH` taps share each load.
+/// Correlates one `vector` of `[RANK, place]` with the group's time courses. The taps of a turn share each load.
 #[inline(always)]
-fn slide<const RUN: usize, const DEPTH: usize>(
-    mixed: &[Lanes],
-    filled: &Range<usize>,
-    group: &Group,
-    scores: &mut [Lanes],
-) {
+fn slide<S: Simd>(simd: S, vector: usize, mixed: &[Lanes], filled: &Range<usize>, group: &Group, scores: &mut [Lanes]) {
     let taps = group.taps();
-    for (scores, from) in scores.chunks_mut(RUN).zip((0..).step_by(RUN)) {
-        let first = filled.start.saturating_sub(from + RUN - 1) / DEPTH;
-        let end = filled.end.saturating_sub(from).min(taps).div_ceil(DEPTH);
-        let mut sums = [Lanes::default(); RUN];
+    for (scores, from) in scores.chunks_mut(GRAIN).zip((0..).step_by(GRAIN)) {
+        let first = filled.start.saturating_sub(from + GRAIN - 1) / TAP_TURN;
+        let end = filled.end.saturating_sub(from).min(taps).div_ceil(TAP_TURN);
+        let mut sums = [simd.splat_f32s(0.0); GRAIN];
         for (course, row) in group.courses.chunks(taps).zip(mixed.chunks(mixed.len() / RANK)) {
-            let course = course.as_chunks::<DEPTH>().0;
+            let course = course.as_chunks::<TAP_TURN>().0;
             for turn in first..end {
-                let values = &row[from + turn * DEPTH..][..RUN + DEPTH - 1];
-                for tap in 0..DEPTH {
-                    for place in 0..RUN {
-                        sums[place].add_product(&course[turn][tap], &values[place + tap]);
+                let values = &row[from + turn * TAP_TURN..][..GRAIN + TAP_TURN - 1];
+                for place in 0..GRAIN {
+                    for tap in 0..TAP_TURN {
+                        let weight = course[turn][tap].vectors::<S>()[vector];
+                        let value = values[place + tap].vectors::<S>()[vector];
+                        sums[place] = simd.mul_add_e_f32s(weight, value, sums[place]);
                     }
                 }
             }
         }
-        let sums = sums;
-        match scores.first_chunk_mut() {
-            Some(whole) => *whole = sums,
-            None => scores.copy_from_slice(&sums[..scores.len()]),
+        for (score, sum) in scores.iter_mut().zip(sums) {
+            score.vectors_mut::<S>()[vector] = sum;
         }
     }
 }
 
 /// A group's scores on some rows.
-#[multiversion(targets("x86_64+avx512f+avx512vl+fma", "x86_64+avx2+fma"))]
+///
+/// Its vectors are explicit. Left to LLVM, a small change to these loops makes them scalar, and ten times as slow, for one
+/// instruction set and not another.
+struct Scoring<'a> {
+    rows: &'a Rows<'a>,
+    group: &'a Group,
+    mixed: &'a mut [Lanes],
+    scores: &'a mut [Lanes],
+}
+
+impl WithSimd for Scoring<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) {
+        let Self { rows, group, mixed, scores } = self;
+        for vector in 0..LANES / S::F32_LANES {
+            // As many sums as the registers hold.
+            if S::REGISTER_COUNT >= 32 {
+                mix::<S, 6>(simd, vector, rows, mixed);
+            } else {
+                mix::<S, 4>(simd, vector, rows, mixed);
+            }
+            slide(simd, vector, mixed, &rows.filled, group, scores);
+        }
+    }
+}
+
 fn score(rows: &Rows, group: &Group, mixed: &mut Vec<Lanes>, scores: &mut [Lanes]) {
     mixed.resize(RANK * mixed_len(scores.len(), group.taps()), Lanes::default());
-    // As many sums as the registers hold.
-    if target_cfg_f!(target_feature = "avx512f") {
-        mix::<6, RANK>(rows, mixed);
-        slide::<12, TAP_TURN>(mixed, &rows.filled, group, scores);
-    } else {
-        mix::<6, 1>(rows, mixed);
-        slide::<6, 1>(mixed, &rows.filled, group, scores);
-    }
+    Arch::new().dispatch(Scoring { rows, group, mixed, scores });
 }
 
 /// `[channel, pitch]`: every `step`-th sample, from `LEAD` steps before the first, between zeros.
