@@ -7,5 +7,5 @@ mod turns;
 
 pub use error::{Error, Result};
 pub use polarity::Polarity;
-pub use slices::{add_scaled, dot, median};
+pub use slices::{add_scaled, dot, median, row_products};
 pub use turns::{Turn, Turns};

@@ -29,6 +29,20 @@ pub fn dot<S: Float + NumAssign + Sum>(a: &[S], b: &[S]) -> S {
     (sums[0] + sums[2]) + (sums[1] + sums[3]) + a_rest.iter().zip(b_rest).map(|(&a, &b)| a * b).sum()
 }
 
+/// The [`dot`] product of each of `[row, len]` with each, `[row, row]`. `len` is not 0.
+#[inline(always)]
+pub fn row_products<S: Float + NumAssign + Sum>(values: &[S], len: usize) -> Vec<S> {
+    let rows = values.len() / len;
+    let mut products = vec![S::zero(); rows * rows];
+    for (a, row) in values.chunks_exact(len).enumerate() {
+        for (b, other) in values.chunks_exact(len).enumerate().take(a + 1) {
+            products[a * rows + b] = dot(row, other);
+            products[b * rows + a] = products[a * rows + b];
+        }
+    }
+    products
+}
+
 /// Adds `scale` times each of `values` to its sum.
 #[inline]
 pub fn add_scaled(sums: &mut [f32], values: &[f32], scale: f32) {

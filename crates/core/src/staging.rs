@@ -7,10 +7,10 @@ use cubecl::{
     prelude::Client,
 };
 
-use crate::device::Queue;
 use crate::{
     Buffer, Device, Element, Result,
     buffer::{Storage, checked_bytes, padded},
+    device::Queue,
 };
 
 /// Host memory to be filled and then uploaded: pinned and reused, where the device can read such memory directly.

@@ -6,7 +6,7 @@ use spikecube_model::{Preprocessing, Probe, UnitTemplate};
 use super::{Places, all_spikes::AllSpikes};
 use crate::{
     Result,
-    merge::{check_order, count_pairs, has_spike_near},
+    merge::{check_order, count_pairs},
 };
 
 /// A neuron's spike can be seen this far from its largest channel, along an axon or a dendrite.
@@ -129,7 +129,7 @@ pub fn residual_units(
             let is_variation = lies_under && (is_faint || norms[unit] < VARIATION * norms[other]);
             // What a collision leaves keeps its lag to one of the two, and at other times lies under the second.
             if is_locked || lies_under {
-                leaders.push(train);
+                leaders.push(other);
                 by_chance += chance;
             }
             if is_part || is_variation {
@@ -140,9 +140,8 @@ pub fn residual_units(
             return Ok(None);
         }
         // Each spike counts once: templates that pile up on a few artefacts make many pairs.
-        let led =
-            own.iter().filter(|&&time| leaders.iter().any(|train| has_spike_near(train, time, gap as u64))).count()
-                as f64;
+        let is_leader = all.marking(&leaders);
+        let led = own.iter().filter(|&&time| all.any_near(time, gap as u64, &is_leader)).count() as f64;
         let spikes = own.len() as f64;
         let alone = spikes - led;
         // Chance leads the same share of the spikes that would be alone.

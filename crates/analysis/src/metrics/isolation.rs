@@ -1,7 +1,7 @@
 //! How far a unit's spikes lie from other units' in a space of features.
 
 use multiversion::multiversion;
-use spikecube_base::{Result, dot, ensure};
+use spikecube_base::{Result, dot, ensure, row_products};
 
 use super::gamma::ChiSquare;
 
@@ -124,15 +124,7 @@ struct Cloud {
 /// `[dimension, dimension]`: the products of rows of `stride`.
 #[multiversion(targets("x86_64+avx2"))]
 fn scatter(centred: &[f64], stride: usize) -> Vec<f64> {
-    let dimensions = centred.len() / stride;
-    let mut scatter = vec![0.0; dimensions * dimensions];
-    for (a, row) in centred.chunks(stride).enumerate() {
-        for (b, other) in centred.chunks(stride).enumerate().take(a + 1) {
-            scatter[a * dimensions + b] = dot(row, other);
-            scatter[b * dimensions + a] = scatter[a * dimensions + b];
-        }
-    }
-    scatter
+    row_products(centred, stride)
 }
 
 impl Cloud {

@@ -66,12 +66,12 @@ impl MemoryPlan {
         let page = page_bytes + 2 * MIB;
         let worker = WORKER_PAGES * page * if page < 2 * traces { 2 } else { 1 } + device.upload_overhead(stored);
         let fixed = FIXED_PAGES * page + SMALL_BYTES;
-        let share = match limits.memory_bytes {
+        let share = || match limits.memory_bytes {
             _ if limits.cpu_cores.is_some() => (host_memory().unwrap_or(0) / HOST_PARTS).max(LEAST_HOST_BYTES),
             Some(bytes) => bytes / 2,
             None => UNKNOWN_CARD_BYTES,
         };
-        let budget = budget.unwrap_or(share.max(fixed + worker));
+        let budget = budget.unwrap_or_else(|| share().max(fixed + worker));
         if budget < fixed + worker {
             return Err(Error::invalid(format!(
                 "a memory budget of {} MiB is too small for this recording: give at least {}MiB",

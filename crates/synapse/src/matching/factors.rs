@@ -6,7 +6,7 @@
 use multiversion::multiversion;
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
-use spikecube_base::{add_scaled, dot};
+use spikecube_base::{add_scaled, row_products};
 
 use super::RANK;
 
@@ -47,13 +47,7 @@ fn orthonormalise(channels: &mut [Weights]) {
 #[multiversion(targets("x86_64+avx2"))]
 pub(super) fn factors(waveform: &[f32], rows: usize) -> Factors {
     let samples = waveform.len() / rows;
-    let mut gram = vec![0.0; rows * rows];
-    for (a, row) in waveform.chunks(samples).enumerate() {
-        for (b, other) in waveform.chunks(samples).enumerate().take(a + 1) {
-            gram[a * rows + b] = f64::from(dot(row, other));
-            gram[b * rows + a] = gram[a * rows + b];
-        }
-    }
+    let gram: Vec<f64> = row_products(waveform, samples).into_iter().map(f64::from).collect();
     let mut rng = Pcg64Mcg::seed_from_u64(0);
     let mut channels = vec![Weights::default(); rows];
     channels.iter_mut().for_each(|own| own[..RANK].fill_with(|| rng.random::<f64>() - 0.5));

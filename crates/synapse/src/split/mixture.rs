@@ -4,7 +4,7 @@ use multiversion::multiversion;
 use spikecube_base::{add_scaled, dot, median};
 use spikecube_core::{Result, ensure};
 
-use super::project;
+use super::{Centred, centred, project};
 
 /// The principal components that are tried for the line between the two.
 const COMPONENTS: usize = 2;
@@ -107,30 +107,16 @@ impl Mixture {
     }
 }
 
-struct Centred {
-    /// Of the mean.
-    energy: f32,
-    /// Each point's, about that.
-    scatters: Vec<f32>,
-}
-
-/// Takes the mean from `[point, dimension]`, and shrinks what they differ by in size to the noise.
+/// Shrinks what centred points differ by in size to the noise, and gives each one's scatter. `energy` is their `mean`'s.
 #[multiversion(targets("x86_64+avx2"))]
-fn centre(points: &mut [f32], dimensions: usize, amplitude_spread: f32) -> Centred {
-    let count = points.len() / dimensions;
-    let mut mean = vec![0.0; dimensions];
-    for point in points.chunks(dimensions) {
-        add_scaled(&mut mean, point, 1.0 / count as f32);
-    }
-    let energy = dot(&mean, &mean).max(f32::MIN_POSITIVE);
+fn shrink_sizes(points: &mut [f32], mean: &[f32], energy: f32, amplitude_spread: f32) -> Vec<f32> {
     let kept_of_size = (1.0 + amplitude_spread.powi(2) * energy).sqrt().recip();
-    let mut scatters = Vec::with_capacity(count);
-    for point in points.chunks_mut(dimensions) {
-        add_scaled(point, &mean, -1.0);
-        add_scaled(point, &mean, (kept_of_size - 1.0) * dot(point, &mean) / energy);
+    let mut scatters = Vec::with_capacity(points.len() / mean.len());
+    for point in points.chunks_mut(mean.len()) {
+        add_scaled(point, mean, (kept_of_size - 1.0) * dot(point, mean) / energy);
         scatters.push(dot(point, point));
     }
-    Centred { energy, scatters }
+    scatters
 }
 
 /// The unit vector from one part of the `members` of centred points to the other.
@@ -178,16 +164,16 @@ pub fn split_mixture(
     options: &MixtureOptions,
 ) -> Result<Option<[Vec<u32>; 2]>> {
     ensure!(dimensions > 0, "the points have no dimensions: give at least one");
-    let mut centred = Vec::with_capacity(members.len() * dimensions);
     for &member in members {
         let row = points.chunks_exact(dimensions).nth(member as usize).unwrap_or(&[f32::NAN]);
         ensure!(dot(row, row).is_finite(), "point {member} is not a whole row of {dimensions} finite numbers");
-        centred.extend_from_slice(row);
     }
     if (members.len() as f32) < 2.0 * FEWEST_POINTS {
         return Ok(None);
     }
-    let Centred { energy, scatters } = centre(&mut centred, dimensions, options.amplitude_spread);
+    let Centred { points: mut centred, mean } = centred(points, dimensions, members);
+    let energy = dot(&mean, &mean).max(f32::MIN_POSITIVE);
+    let scatters = shrink_sizes(&mut centred, &mean, energy, options.amplitude_spread);
     let point = |at: u32| &centred[at as usize * dimensions..][..dimensions];
     let all = 0..members.len() as u32;
     let most = COLLIDED * median(scatters.iter().copied()).unwrap_or(0.0) + COLLIDED_ENERGY;

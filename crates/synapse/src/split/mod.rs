@@ -51,20 +51,33 @@ impl Default for SplitOptions {
     }
 }
 
-/// The `members` of `[point, dimension]` on their leading principal components, `[member, component]`.
+/// Some points, less their mean.
+struct Centred {
+    /// `[member, dimension]`.
+    points: Vec<f32>,
+    mean: Vec<f32>,
+}
+
+/// Of the `members` of `[point, dimension]`.
 #[multiversion(targets("x86_64+avx2"))]
-fn project(points: &[f32], dimensions: usize, members: &[u32], components: usize) -> Result<Vec<f32>> {
-    let row = |member: &u32| &points[*member as usize * dimensions..][..dimensions];
-    let mut mean = vec![0.0; dimensions];
+fn centred(points: &[f32], dimensions: usize, members: &[u32]) -> Centred {
     let share = (members.len() as f32).recip();
-    let mut centred = Vec::with_capacity(members.len() * dimensions);
-    for member in members {
-        add_scaled(&mut mean, row(member), share);
-        centred.extend_from_slice(row(member));
+    let mut mean = vec![0.0; dimensions];
+    let mut own = Vec::with_capacity(members.len() * dimensions);
+    for &member in members {
+        let row = &points[member as usize * dimensions..][..dimensions];
+        add_scaled(&mut mean, row, share);
+        own.extend_from_slice(row);
     }
-    for point in centred.chunks_exact_mut(dimensions) {
+    for point in own.chunks_exact_mut(dimensions) {
         add_scaled(point, &mean, -1.0);
     }
+    Centred { points: own, mean }
+}
+
+/// The `members` of `[point, dimension]` on their leading principal components, `[member, component]`.
+fn project(points: &[f32], dimensions: usize, members: &[u32], components: usize) -> Result<Vec<f32>> {
+    let centred = centred(points, dimensions, members).points;
     let scores = principal_scores_f32(dimensions, &centred, components, ITERATIONS)?;
     Ok(scores.into_iter().map(|score| if score.is_finite() { score } else { 0.0 }).collect())
 }
