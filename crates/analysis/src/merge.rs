@@ -116,14 +116,27 @@ pub(crate) fn check_order(train: &[u64]) -> Result<()> {
     Ok(())
 }
 
+/// The number of `times` that are early, all of which come first. It is mostly small, and a branch for each time would be
+/// mispredicted at every call.
+#[inline]
+pub(crate) fn leading(times: &[u64], is_early: impl Fn(u64) -> bool) -> usize {
+    const AT_ONCE: usize = 4;
+    let count = |times: &[u64]| times.iter().map(|&time| usize::from(is_early(time))).sum::<usize>();
+    let (blocks, rest) = times.as_chunks::<AT_ONCE>();
+    match blocks.iter().position(|block| !is_early(block[AT_ONCE - 1])) {
+        Some(at) => at * AT_ONCE + count(&blocks[at]),
+        None => blocks.len() * AT_ONCE + count(rest),
+    }
+}
+
 /// How many pairs of a spike of `a` and a spike of `b` have `b − a` within `gaps`. Fails if either's times decrease.
 pub fn count_pairs(a: &[u64], b: &[u64], gaps: RangeInclusive<i64>) -> Result<u64> {
     check_order(a).and(check_order(b))?;
     let (mut first, mut end) = (0, 0);
     let near = |&time: &u64| {
-        let gap = |other: &&u64| other.wrapping_sub(time) as i64;
-        first += b[first..].iter().take_while(|other| gap(other) < *gaps.start()).count();
-        end += b[end..].iter().take_while(|other| gap(other) <= *gaps.end()).count();
+        let gap = |other: u64| other.wrapping_sub(time) as i64;
+        first += leading(&b[first..], |other| gap(other) < *gaps.start());
+        end += leading(&b[end..], |other| gap(other) <= *gaps.end());
         end.saturating_sub(first) as u64
     };
     Ok(a.iter().map(near).sum())

@@ -16,6 +16,7 @@ mod outcome;
 mod output;
 mod pipeline;
 pub mod preprocess;
+mod rehearse;
 mod settings;
 pub mod stream;
 mod unwhiten;

@@ -16,6 +16,7 @@ use crate::{
     learn::{LearnOptions, learn},
     motion::{estimate_motion, identity, register},
     preprocess::margin,
+    rehearse::rehearsing,
     stream::{Stream, StreamOptions, check_source},
 };
 
@@ -124,6 +125,10 @@ impl Sorted {
 
 /// Calibrates, estimates the motion and learns the templates, taking up the motion if `saved` holds it.
 pub(crate) fn fit_stream(stream: &Stream, options: &Options, saved: &Checkpoints) -> Result<Outcome<SortModel>> {
+    rehearsing(stream, &options.settings, || fit_stages(stream, options, saved))
+}
+
+fn fit_stages(stream: &Stream, options: &Options, saved: &Checkpoints) -> Result<Outcome<SortModel>> {
     let mut warnings = stream.warnings().to_vec();
     let settings = &options.settings;
     let learning = LearnOptions::from(settings);

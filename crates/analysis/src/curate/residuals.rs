@@ -6,7 +6,7 @@ use spikecube_model::{Preprocessing, Probe, UnitTemplate};
 use super::{Places, all_spikes::AllSpikes};
 use crate::{
     Result,
-    merge::{check_order, count_pairs},
+    merge::{check_order, count_pairs, leading},
 };
 
 /// A neuron's spike can be seen this far from its largest channel, along an axon or a dendrite.
@@ -49,7 +49,7 @@ fn lags(own: &[u64], other: &[u64], gap: i64) -> Vec<i64> {
     let mut first = 0;
     for &time in own {
         let lag = |other: &u64| time.wrapping_sub(*other) as i64;
-        first += other[first..].iter().take_while(|other| lag(other) > gap).count();
+        first += leading(&other[first..], |other| lag(&other) > gap);
         lags.extend(other[first..].iter().map(lag).take_while(|&lag| lag >= -gap));
     }
     lags.sort_unstable();

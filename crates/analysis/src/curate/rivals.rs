@@ -1,6 +1,6 @@
 //! What the templates around a unit do to its accuracy.
 
-use std::ops::Range;
+use std::{cell::LazyCell, ops::Range};
 
 use spikecube_model::{Probe, SortModel};
 
@@ -61,6 +61,7 @@ impl<'a> Rivals<'a> {
         let mut rivalry = Rivalry::default();
         let Some(own) = templates.get(template).filter(|_| !times.is_empty()) else { return rivalry };
         let shares = |times: &[u64]| self.displacements.shares(own.main_channel(), times);
+        let own_shares = LazyCell::new(|| shares(times));
         for &(other, cosine) in
             self.neighbours[template].iter().filter(|&&(other, _)| templates[other].unit != own.unit)
         {
@@ -71,7 +72,7 @@ impl<'a> Rivals<'a> {
             rivalry.confused += crossing * spikes / times.len() as f64;
             if self.model.templates.bins.count > 1
                 && cosine >= LEAST_COSINE_ACROSS_DRIFT
-                && together([&shares(times), &shares(&self.trains[other])]) <= MOST_TOGETHER
+                && together([&own_shares, &shares(&self.trains[other])]) <= MOST_TOGETHER
             {
                 rivalry.split += spikes / (spikes + times.len() as f64);
             }

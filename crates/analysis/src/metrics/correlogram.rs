@@ -3,6 +3,7 @@
 use spikecube_base::{Result, ensure};
 
 use super::Train;
+use crate::merge::leading;
 
 /// The most bins on each side of zero.
 const MAX_HALF_BINS: f64 = 1e6;
@@ -29,8 +30,8 @@ impl Train<'_> {
         let mut counts = vec![0; 2 * half as usize];
         let (mut first, mut end) = (0, 0);
         for &time in self.times {
-            first += other.times[first..].iter().take_while(|&&u| time.saturating_sub(u) >= reach).count();
-            end += other.times[end..].iter().take_while(|&&u| u.saturating_sub(time) <= reach).count();
+            first += leading(&other.times[first..], |u| time.saturating_sub(u) >= reach);
+            end += leading(&other.times[end..], |u| u.saturating_sub(time) <= reach);
             // A bin's spikes are counted at once, so that a dense train costs no more than its bins.
             let bin_of = |u: u64| time.wrapping_sub(u).wrapping_add(reach) / bin;
             let mut near = &other.times[first..end];

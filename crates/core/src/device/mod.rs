@@ -4,6 +4,7 @@
 mod adapter;
 mod fault;
 mod grid;
+mod kernel_cache;
 mod limits;
 #[cfg(feature = "cuda")]
 pub(crate) mod pinned_pool;
@@ -17,6 +18,7 @@ use std::{convert::Infallible, fmt, sync::Arc};
 
 use cubecl::{MemoryScope, features::TypeUsage, prelude::Client};
 pub use grid::Grid;
+pub use kernel_cache::{Compiler, cache_kernels};
 use limits::reported_limits;
 pub use limits::{Forms, Limits};
 pub use queue::Queue;
@@ -213,24 +215,4 @@ impl fmt::Debug for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
     }
-}
-
-/// Keeps compiled kernels in the user's cache folder, so that the next run of this build skips compiling them.
-///
-/// It sets CubeCL's configuration for the process, so a program calls it, before it opens a device, and a library does
-/// not. Returns whether it took effect: not without the feature `kernel-cache`, nor once a device was opened.
-pub fn cache_kernels() -> bool {
-    #[cfg(feature = "kernel-cache")]
-    {
-        use cubecl::config::{CubeClRuntimeConfig, RuntimeConfig, cache::CacheConfig};
-
-        let mut config = CubeClRuntimeConfig::default();
-        config.compilation.cache = true;
-        config.environment.name = "spikecube".to_owned();
-        config.environment.path = CacheConfig::Global;
-        config.environment.records.level = cubecl::records::RecordLevel::Off;
-        CubeClRuntimeConfig::try_set(config.override_from_env())
-    }
-    #[cfg(not(feature = "kernel-cache"))]
-    false
 }

@@ -2,7 +2,7 @@
 
 use proptest::prelude::*;
 use spikecube_core::{
-    Buffer, Count, Device, DeviceSpec, Error, Forms, Real, Reduction, Staging, convert, exclusive_scan, gather,
+    Buffer, Count, Device, DeviceSpec, Error, Forms, Packed, Real, Reduction, Staging, convert, exclusive_scan, gather,
     reduce_rows, select, sort_by_key,
 };
 use spikecube_runtime_tests::{Outcome, Suite, download, for_devices, for_floats, integers, property, upload};
@@ -13,6 +13,7 @@ pub fn register(suite: &mut Suite) {
         scans,
         selects,
         sorts,
+        packs_to_the_nearest_bfloat16,
         takes_lists_of_any_length,
         stages_odd_lengths,
         stages_large_blocks_behind_queued_work,
@@ -165,6 +166,24 @@ fn converts<F: Real>(device: &Device) -> Outcome {
         let there = convert::<f32, F, 1>(&upload(device, [len], &values)?)?;
         assert_eq!(download(&there)?, values);
         assert_eq!(download(&convert::<F, f32, 1>(&there)?)?, values);
+    }
+    Ok(())
+}
+
+fn packs_to_the_nearest_bfloat16(device: &Device) -> Outcome {
+    let through =
+        |values: &[f32]| Packed::new(&Buffer::from_slice(device, [values.len()], values)?)?.unpack()?.to_vec();
+    let ties_and_extremes = [257.0, 259.0, -257.5, f32::MAX, f32::NEG_INFINITY, f32::from_bits(0x1_0001)];
+    let rounded = [256.0, 260.0, -258.0, f32::INFINITY, f32::NEG_INFINITY, f32::from_bits(0x1_0000)];
+    assert_eq!(through(&ties_and_extremes)?, rounded);
+    assert!(through(&[0x7FFF_FFFF, 0xFF80_0001].map(f32::from_bits))?.iter().all(|value| value.is_nan()));
+    for len in [0, 1, 7, 12, 70_000] {
+        let values: Vec<f32> = integers(3, len, -99_999..=99_999).into_iter().map(|value| value as f32).collect();
+        let nearest = |&value: &f32| {
+            let step = 2f32.powi(value.abs().max(1.0).log2().floor() as i32 - 7);
+            (value / step).round_ties_even() * step
+        };
+        assert_eq!(through(&values)?, values.iter().map(nearest).collect::<Vec<_>>());
     }
     Ok(())
 }

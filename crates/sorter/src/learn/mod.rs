@@ -16,8 +16,6 @@ mod survey;
 mod tally;
 mod twins;
 
-use std::sync::Arc;
-
 use rayon::prelude::*;
 use spikecube_analysis::curate::{
     REACH_UM, collided_units, composite_units, entangled_units, overlapped_units, residual_units,
@@ -34,7 +32,7 @@ use self::{cluster::Cluster, layout::Layout, merge::MergeRule, observe::Observed
 use crate::{
     Detector, Outcome, Polarity, Result, Splitter,
     detect::{Finder, basis, neighbourhoods},
-    preprocess::{KeptTraces, Preprocessor},
+    preprocess::Preprocessor,
     settings::stage_options,
     stream::Stream,
 };
@@ -46,7 +44,7 @@ const STILL_GROWING: usize = 20;
 /// A template reaches at most this many channels.
 const MOST_REACHED: usize = 128;
 /// The matched filter's footprints: a unit at the probe, near it, and far from it.
-const FOOTPRINTS_UM: [f64; 3] = [12.0, 25.0, 50.0];
+pub(crate) const FOOTPRINTS_UM: [f64; 3] = [12.0, 25.0, 50.0];
 /// Displacement bins are about this wide, unless that takes more than the most.
 const BIN_UM: f64 = 4.0;
 const MOST_BINS: usize = 32;
@@ -89,7 +87,6 @@ struct Learner<'a> {
     preprocessing: &'a Preprocessing,
     matching: Matching,
     preprocessor: Preprocessor<'a>,
-    kept: Arc<KeptTraces>,
     bins: DisplacementBins,
     near: Neighbourhoods,
     /// The channels that a large neuron could reach.
@@ -121,7 +118,6 @@ impl<'a> Learner<'a> {
         let count = (((most - least) / BIN_UM).ceil() as usize).clamp(1, MOST_BINS);
         Ok(Self {
             matching: matching.clone(),
-            kept: stream.kept_traces(&preprocessor),
             bins: DisplacementBins::new([least, most], count),
             near: neighbourhoods(device, preprocessing)?,
             wide: Neighbourhoods::new(device, preprocessor.probe(), REACH_UM, MOST_REACHED)?,

@@ -26,8 +26,8 @@ use super::{
 use crate::{
     Result, Splitter,
     matcher::Subtractor,
-    preprocess::Mixing,
-    stream::{Chunk, Stream},
+    preprocess::{Mixing, Whitened},
+    stream::{Afterwards, Place, Stream},
 };
 
 /// HDBSCAN takes this many groups at once, to fill a device.
@@ -74,7 +74,7 @@ impl Observed {
 
 /// What one chunk holds.
 pub(super) struct Seen {
-    pub chunk: Chunk,
+    pub chunk: Place,
     pub residual: Buffer<f32, 2>,
     /// The displacement bin of each channel.
     pub bins: Vec<usize>,
@@ -87,8 +87,14 @@ pub(super) struct Seen {
 
 impl Learner<'_> {
     /// With the groups that are `full`, it also explores.
-    fn look(&self, chunk: &Chunk, subtractor: &Subtractor, templates: &Templates, full: Option<&Full>) -> Result<Seen> {
-        let mut whitened = self.kept.copy(&self.preprocessor, chunk)?;
+    fn look(
+        &self,
+        chunk: &Place,
+        mut whitened: Whitened,
+        subtractor: &Subtractor,
+        templates: &Templates,
+        full: Option<&Full>,
+    ) -> Result<Seen> {
         let bins: Vec<usize> = whitened.displacement_um.iter().map(|&um| templates.bins.of(um)).collect();
         let matches = subtractor.subtract(&mut whitened, &chunk.own)?.spikes;
         let residual = &whitened.traces;
@@ -156,8 +162,9 @@ pub(super) fn observe(
                 });
             }
         };
-        let look = |chunk: &Chunk| learner.look(chunk, &subtractor, templates, exploring.then_some(&full));
-        stream.run(&spread_out(sample), look, |seen| {
+        let look =
+            |chunk: &Place, whitened| learner.look(chunk, whitened, &subtractor, templates, exploring.then_some(&full));
+        stream.run_whitened(&learner.preprocessor, &spread_out(sample), Afterwards::Keep, look, |seen| {
             tally.add(&seen)?;
             split(gathering.add(seen.spikes, seen.features), together, spare_threads);
             Ok(())

@@ -17,7 +17,8 @@ use crate::{
     Result,
     detect::Finder,
     matcher::Subtractor,
-    stream::{Chunk, Stream},
+    preprocess::Whitened,
+    stream::{Afterwards, Place, Stream},
 };
 
 /// A rare neuron must stand well clear of the noise, whose peaks are as many as its spikes over hours.
@@ -69,8 +70,7 @@ pub(super) fn survey(
     subtractor.options.rounds = subtractor.options.rounds.min(MOST_ROUNDS);
     let heights = preprocessing.channels.iter().map(|channel| THRESHOLD * channel.whitened_noise);
     let finder = Finder::new(device, preprocessing, heights, learner.options.polarity)?;
-    let work = |chunk: &Chunk| {
-        let mut whitened = learner.preprocessor.whiten(chunk)?;
+    let work = |chunk: &Place, mut whitened: Whitened| {
         let mut peaks = finder.find(&whitened.traces, layout.near, chunk.own.clone())?;
         peaks.retain(|&(sample, channel)| whitened.variance(channel as usize, sample as usize) == 1.0);
         let spikes = Spikes::from_pairs(device, peaks.iter().copied())?;
@@ -95,7 +95,7 @@ pub(super) fn survey(
         Ok(unexplained)
     };
     let mut groups = vec![Group::default(); layout.near.channels()];
-    stream.run(&spread_out(rest), work, |unexplained| {
+    stream.run_whitened(&learner.preprocessor, &spread_out(rest), Afterwards::Keep, work, |unexplained| {
         unexplained.iter().for_each(|(channel, spike, features)| groups[*channel as usize].add(*spike, features));
         Ok(())
     })?;

@@ -14,14 +14,14 @@ use spikecube_base::{add_scaled, dot};
 use spikecube_core::Device;
 use spikecube_model::{Fault, Preprocessing, SortModel, SpikeTable, UnitTemplate, Warning};
 use spikecube_synapse::{Neighbourhoods, Spikes, features::Basis};
-pub(crate) use subtract::Subtractor;
+pub(crate) use subtract::{Subtractor, search_step};
 
 use crate::{
     Result,
     detect::window,
     learn::layout::Layout,
     preprocess::{Artefact, Preprocessor, Whitened},
-    stream::{Chunk, Stream},
+    stream::{Afterwards, Chunk, Place, Stream},
 };
 
 /// Each spike's features have this many components, on at most this many of its template's nearest channels.
@@ -181,10 +181,11 @@ impl<'a> Matcher<'a> {
     ///
     /// Fails on a chunk of another device or other columns, or with less than the [margin](crate::preprocess::margin).
     pub fn push(&self, chunk: &Chunk) -> Result<Pushed> {
-        self.push_whitened(chunk, self.preprocessor.whiten(chunk)?)
+        let packed = self.preprocessor.whiten_packed(chunk)?;
+        self.push_whitened(&packed.place, packed.unpack()?)
     }
 
-    fn push_whitened(&self, chunk: &Chunk, mut whitened: Whitened) -> Result<Pushed> {
+    fn push_whitened(&self, chunk: &Place, mut whitened: Whitened) -> Result<Pushed> {
         let templates = &self.model.templates.list;
         let found = self.subtractor.subtract(&mut whitened, &chunk.own)?;
         let peaks = found.spikes.iter().map(|spike| (spike.sample, templates[spike.template as usize].channels[0]));
@@ -253,14 +254,13 @@ impl<'a> Matcher<'a> {
             all.append(pushed.matched);
             features(&pushed.features)
         };
-        let kept = stream.kept_traces(&self.preprocessor);
         let sample = SharedSample::new(self.model.templates.list.len());
-        let work = |chunk: &Chunk| {
-            let mut pushed = self.push_whitened(chunk, kept.take(&self.preprocessor, chunk)?)?;
+        let work = |chunk: &Place, whitened| {
+            let mut pushed = self.push_whitened(chunk, whitened)?;
             sample.append(std::mem::take(&mut pushed.matched.features));
             Ok(pushed)
         };
-        stream.run(&stream.chunks().all(), work, take)?;
+        stream.run_whitened(&self.preprocessor, &stream.chunks().all(), Afterwards::Release, work, take)?;
         all.features = sample.into_sample();
         Ok(all)
     }

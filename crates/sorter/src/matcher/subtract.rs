@@ -48,6 +48,10 @@ pub(crate) struct Subtractor<'a> {
     turns: Option<Turns>,
 }
 
+pub(crate) fn search_step(preprocessing: &Preprocessing) -> usize {
+    if preprocessing.band_hz[1] <= OVERSAMPLED * preprocessing.sample_rate { 2 } else { 1 }
+}
+
 /// A waveform on the channels where it is not 0, and on the first.
 fn sparse(channels: &[u32], waveform: &[f32], cost: f32) -> Result<Template> {
     let rows = channels.iter().zip(waveform.chunks(waveform.len() / channels.len()));
@@ -90,7 +94,7 @@ impl<'a> Subtractor<'a> {
         let each: Vec<Template> = each.collect::<Result<_>>()?;
         options.amplitude_spread = matching.amplitude_spread as f32;
         options.rounds = matching.rounds;
-        options.search_step = if preprocessing.band_hz[1] <= OVERSAMPLED * preprocessing.sample_rate { 2 } else { 1 };
+        options.search_step = search_step(preprocessing);
         Ok(Self {
             set: TemplateSet::new(device, preprocessing.channels.len(), window(preprocessing)?, &each)?,
             each,

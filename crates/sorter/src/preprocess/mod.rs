@@ -7,10 +7,10 @@
 mod artefacts;
 mod clean;
 mod footprints;
-mod kept;
 mod mixing;
 mod mover;
 mod noise;
+mod packed;
 mod stimuli;
 
 use std::ops::Range;
@@ -20,11 +20,11 @@ pub use clean::{Cleaned, Cleaner, margin};
 pub(crate) use clean::{
     DELAY_RADIUS, RINGING_PERIODS, band_design, band_pass, only_stuck, tone_filter, whitening_in_time, whitening_reach,
 };
-pub(crate) use kept::KeptTraces;
 use mixing::Mixer;
 pub(crate) use mixing::{Mixing, mixed_rows};
 pub(crate) use mover::{Mover, spacing_um};
 pub(crate) use noise::{BLOCK_CELLS, LOUD_BLOCK, LOUD_CHUNK, Levels, Meter};
+pub(crate) use packed::PackedTraces;
 use spikecube_core::{Buffer, Device};
 use spikecube_model::{Preprocessing, Probe, ProbeMotion};
 use spikecube_ops::{
@@ -71,18 +71,6 @@ pub struct Whitened {
 }
 
 impl Whitened {
-    fn try_clone(&self) -> Result<Self> {
-        Ok(Self {
-            traces: self.traces.try_clone()?,
-            blanked: self.blanked.clone(),
-            artefacts: self.artefacts.clone(),
-            noise: self.noise.clone(),
-            displacement_um: self.displacement_um.clone(),
-            mixings: self.mixings.clone(),
-            left: self.left.clone(),
-        })
-    }
-
     /// The variance of the noise at a place and moment, which thresholds are multiples of: 1 unless it is clearly more,
     /// and infinite where the traces are blanked.
     pub fn variance(&self, channel: usize, sample: usize) -> f32 {
@@ -96,8 +84,8 @@ impl Whitened {
 
 /// Turns chunks into whitened traces, from any thread.
 pub struct Preprocessor<'a> {
-    preprocessing: &'a Preprocessing,
-    motion: &'a ProbeMotion,
+    pub(crate) preprocessing: &'a Preprocessing,
+    pub(crate) motion: &'a ProbeMotion,
     probe: Probe,
     cleaner: Cleaner,
     mover: Mover<'a>,

@@ -32,7 +32,7 @@ pub struct MemoryPlan {
     pub workers: usize,
     /// The chunks that may stay on the device between passes.
     pub kept_chunks: usize,
-    /// Or, in the same room, those that may stay there whitened.
+    /// Those that may stay there whitened, each in the place of its frames.
     pub kept_traces: usize,
 }
 
@@ -83,35 +83,16 @@ impl MemoryPlan {
         let wanted = if device.is_host() { threads / 2 + 1 } else { threads + 1 };
         let workers = wanted.min(MOST_WORKERS).min(((budget - fixed) / worker) as usize);
         let spare_pages = (budget - fixed - workers as u64 * worker) / page;
-        let wanted_pages = spare_pages.min(chunks.count() * (stored + traces) / page);
+        let wanted_pages = spare_pages.min(chunks.count() * stored / page);
         let growth = (wanted_pages / KEPT_PAGES).min(MOST_GROWTH).min((limits.buffer_bytes - MIB) / page_bytes).max(1);
         let kept = |bytes: u64| ((spare_pages - (growth - 1)) * (page_bytes / (bytes + 1024))) as usize;
         if !device.is_host() {
             Buffer::<u32, 1>::empty(device, [(growth * page_bytes) as usize / 4])?;
         }
         // On the processor, the system's file cache keeps the chunks as they are stored.
-        let kept_chunks = if limits.cpu_cores.is_some() { 0 } else { kept(stored) };
-        Ok(Self { workers, kept_chunks, kept_traces: kept(traces) })
-    }
-
-    /// How many chunks are kept as they are stored, and how many whitened, if `sample` of them are read most often.
-    pub(super) fn share(&self, sample: usize) -> (usize, usize) {
-        let left = self.kept_chunks.saturating_sub(sample);
-        let whitened = (left * self.kept_traces).checked_div(self.kept_chunks).unwrap_or(self.kept_traces).min(sample);
-        (self.kept_chunks - (whitened * self.kept_chunks).div_ceil(self.kept_traces.max(1)), whitened)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_sample_is_kept_as_stored_and_then_whitened_before_any_other_chunk() {
-        let plan = |kept_chunks, kept_traces| MemoryPlan { workers: 1, kept_chunks, kept_traces };
-        assert_eq!(plan(1000, 500).share(300), (400, 300));
-        assert_eq!(plan(400, 200).share(300), (300, 50));
-        assert_eq!(plan(200, 100).share(300), (200, 0));
-        assert_eq!(plan(0, 80).share(300), (0, 80));
+        Ok(match limits.cpu_cores {
+            Some(_) => Self { workers, kept_chunks: 0, kept_traces: kept(samples * info.channels.len() as u64 * 2) },
+            None => Self { workers, kept_chunks: kept(stored), kept_traces: kept(stored) },
+        })
     }
 }

@@ -22,13 +22,12 @@ mod chunks;
 mod progress;
 mod reader;
 mod source;
+mod whitened;
 
 use std::{
-    cell::{Cell, RefCell},
     ops::Range,
     rc::Rc,
     sync::{
-        Arc,
         atomic::{AtomicBool, Ordering},
         mpsc,
     },
@@ -40,16 +39,16 @@ pub use chunks::Chunks;
 pub(crate) use chunks::GRAIN;
 use progress::Progress;
 pub use progress::{Observer, Usage};
-pub(crate) use reader::middle_s;
 pub use reader::{Chunk, Frames, Reader};
+pub(crate) use reader::{Place, middle_s};
 pub(crate) use source::{check_source, stored_values};
 use spikecube_core::Device;
 use spikecube_model::{Source, SourceInfo, Warning};
 
-use crate::{
-    Error, Result, Settings,
-    preprocess::{KeptTraces, Preprocessor},
-};
+pub(crate) use whitened::Afterwards;
+use whitened::KeptTraces;
+
+use crate::{Error, Result, Settings};
 
 /// Memory is sampled after this many chunks.
 const CHUNKS_BETWEEN_SAMPLES: usize = 32;
@@ -80,9 +79,7 @@ pub struct Stream<'a> {
     plan: MemoryPlan,
     progress: Rc<Progress<'a>>,
     warnings: Vec<Warning>,
-    /// The chunks that may be kept whitened, and those that are.
-    room_for_traces: Cell<usize>,
-    traces: RefCell<Option<Arc<KeptTraces>>>,
+    traces: KeptTraces,
 }
 
 impl<'a> Stream<'a> {
@@ -110,8 +107,7 @@ impl<'a> Stream<'a> {
             warnings: Vec::from_iter(
                 past_the_end.map(|end_s| Warning::EndPastRecording { end_s, length_s: info.seconds() }),
             ),
-            room_for_traces: Cell::new(0),
-            traces: RefCell::default(),
+            traces: KeptTraces::default(),
         })
     }
 
@@ -127,8 +123,7 @@ impl<'a> Stream<'a> {
             plan,
             progress: self.progress.clone(),
             warnings: Vec::new(),
-            room_for_traces: Cell::new(0),
-            traces: RefCell::default(),
+            traces: KeptTraces::default(),
         }
     }
 
@@ -172,15 +167,13 @@ impl<'a> Stream<'a> {
         &self.warnings
     }
 
-    /// Lets chunks stay on the device between passes, as far as the budget allows: the ascending `first`, then those again
-    /// as the stages whiten them, and then the others.
+    /// Lets chunks stay on the device between passes, as far as the budget allows: the ascending `first`, and then the others.
+    /// Once a stage has whitened one, those traces take the place of its frames.
     pub fn keep(&self, first: &[u64]) {
-        let (stored, whitened) = self.plan.share(first.len());
         let others = (0..self.chunks().count()).filter(|chunk| first.binary_search(chunk).is_err());
-        self.reader.keep(first.iter().copied().chain(others).take(stored));
-        if self.room_for_traces.replace(whitened) != whitened {
-            self.traces.take();
-        }
+        let chosen: Vec<u64> = first.iter().copied().chain(others).take(self.plan.kept_traces).collect();
+        self.traces.keep(&chosen);
+        self.reader.keep(chosen.into_iter().take(self.plan.kept_chunks).filter(|&chunk| !self.traces.has(chunk)));
     }
 
     /// Does `work`, which reads a [`Stream::recut`], while other threads upload chunks that are to be kept.
@@ -201,13 +194,6 @@ impl<'a> Stream<'a> {
             is_done.store(true, Ordering::Relaxed);
             result
         })
-    }
-
-    /// The chunks that are kept as `preprocessor` whitens them. Those of any other are dropped.
-    pub(crate) fn kept_traces(&self, preprocessor: &Preprocessor) -> Arc<KeptTraces> {
-        let mut traces = self.traces.borrow_mut();
-        traces.take_if(|traces| !traces.are_of(preprocessor));
-        traces.get_or_insert_with(|| Arc::new(KeptTraces::new(preprocessor, self.room_for_traces.get()))).clone()
     }
 
     /// Ends the stage under way and names another to the observer. A stage that recurs is timed as one.
@@ -231,15 +217,26 @@ impl<'a> Stream<'a> {
         &self,
         indices: &[u64],
         work: impl Fn(&Chunk) -> Result<T> + Sync,
+        take: impl FnMut(T) -> Result<()>,
+    ) -> Result<()> {
+        let reader = &self.reader;
+        self.pass(indices, |index| reader.read(index), |_, chunk| work(&chunk), take)
+    }
+
+    /// The same, with what `read` gives for each index.
+    fn pass<Read: Send, T: Send>(
+        &self,
+        indices: &[u64],
+        read: impl Fn(u64) -> Result<Read> + Sync,
+        work: impl Fn(u64, Read) -> Result<T> + Sync,
         mut take: impl FnMut(T) -> Result<()>,
     ) -> Result<()> {
         let workers = self.plan.workers.min(indices.len());
-        let reader = &self.reader;
         thread::scope(|scope| {
             let start = |worker: usize| {
-                let own = indices.iter().skip(worker).step_by(workers);
-                let chunks = one_ahead(scope, own.map(|&index| reader.read(index)));
-                one_ahead(scope, chunks.into_iter().map(|chunk| work(&chunk?)))
+                let own = || indices.iter().copied().skip(worker).step_by(workers);
+                let chunks = one_ahead(scope, own().map(&read));
+                one_ahead(scope, own().zip(chunks).map(|(index, chunk)| work(index, chunk?)))
             };
             let results: Vec<_> = (0..workers).map(start).collect();
             for (done, results) in (1..=indices.len()).zip(results.iter().cycle()) {

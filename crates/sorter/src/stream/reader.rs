@@ -66,17 +66,38 @@ impl Chunk {
 
     /// The frame of the recording at a sample of the buffer; 0 for one before the recording's start.
     pub fn frame(&self, sample: usize) -> u64 {
-        (self.first_frame + sample as u64).saturating_sub(self.own.start as u64)
+        self.place().frame(sample)
     }
 
     /// The frames of the recording that are its own.
     pub fn span(&self) -> Range<u64> {
-        self.first_frame..self.frame(self.own.end)
+        self.place().span()
+    }
+
+    pub(crate) fn place(&self) -> Place {
+        Place { own: self.own.clone(), first_frame: self.first_frame }
     }
 
     /// The time of its middle, from the start of the recording.
     pub fn middle_s(&self, sample_rate: f64) -> f64 {
         middle_s(&self.span(), sample_rate)
+    }
+}
+
+/// Where a [`Chunk`] lies in its recording.
+#[derive(Debug, Clone)]
+pub(crate) struct Place {
+    pub own: Range<usize>,
+    first_frame: u64,
+}
+
+impl Place {
+    pub fn frame(&self, sample: usize) -> u64 {
+        (self.first_frame + sample as u64).saturating_sub(self.own.start as u64)
+    }
+
+    pub fn span(&self) -> Range<u64> {
+        self.first_frame..self.frame(self.own.end)
     }
 }
 
@@ -137,6 +158,11 @@ impl<'a> Reader<'a> {
     /// Those chunks, ascending.
     pub(super) fn to_be_kept(&self) -> Vec<u64> {
         self.kept().keys().copied().collect()
+    }
+
+    /// Lets go of a chunk, and does not keep it again.
+    pub(super) fn release(&self, chunk: u64) {
+        self.kept().remove(&chunk);
     }
 
     /// Fails on a chunk past the last, a read that fails, and a sample that is not finite.

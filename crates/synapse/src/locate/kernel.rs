@@ -60,10 +60,11 @@ fn fit_sources(
         let mut y = 0.0f32;
         let mut z = 0.0f32;
         if energy > 0.0 {
+            let scale = 1.0 / energy;
             let mut mass = 0.0f32;
             for at in 0..width {
                 let site = main * width + at;
-                let weight = select(table[site] != NO_CHANNEL, products[ABSOLUTE_POS * width + at] / energy, 0.0);
+                let weight = select(table[site] != NO_CHANNEL, products[ABSOLUTE_POS * width + at] * scale, 0.0);
                 mass += weight;
                 x += weight * offsets[2 * site];
                 y += weight * offsets[2 * site + 1];
@@ -80,21 +81,21 @@ fn fit_sources(
                 }
                 for at in 0..width {
                     let site = main * width + at;
-                    if table[site] != NO_CHANNEL {
-                        let (dx, dy) = (offsets[2 * site] - x, offsets[2 * site + 1] - y);
-                        let m = 1.0 / (dx * dx + dy * dy + z * z).sqrt();
-                        let mut terms = Array::<f32>::new(5usize);
-                        terms[0] = dx * m * m * m;
-                        terms[1] = dy * m * m * m;
-                        terms[2] = -z * m * m * m;
-                        terms[3] = m;
-                        terms[4] = products[ABSOLUTE_POS * width + at] / energy;
+                    // With no branch, the loads of several sites are under way at once.
+                    let is_there = table[site] != NO_CHANNEL;
+                    let (dx, dy) = (offsets[2 * site] - x, offsets[2 * site + 1] - y);
+                    let m = select(is_there, (dx * dx + dy * dy + z * z).inverse_sqrt(), 0.0);
+                    let mut terms = Array::<f32>::new(5usize);
+                    terms[0] = dx * m * m * m;
+                    terms[1] = dy * m * m * m;
+                    terms[2] = -z * m * m * m;
+                    terms[3] = m;
+                    terms[4] = select(is_there, products[ABSOLUTE_POS * width + at] * scale, 0.0);
+                    #[unroll]
+                    for row in 0..4usize {
                         #[unroll]
-                        for row in 0..4usize {
-                            #[unroll]
-                            for column in row..5usize {
-                                sums[row * 5 + column] += terms[row] * terms[column];
-                            }
+                        for column in row..5usize {
+                            sums[row * 5 + column] += terms[row] * terms[column];
                         }
                     }
                 }
