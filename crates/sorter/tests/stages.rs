@@ -2,13 +2,21 @@
 
 mod live;
 
-use std::{cell::Cell, env, fs, path::Path, process::Command};
+use std::{
+    cell::Cell,
+    env, fs,
+    path::Path,
+    process::Command,
+    sync::atomic::{AtomicUsize, Ordering},
+};
 
 use spikecube_analysis::metrics::compare;
 use spikecube_base::add_scaled;
 use spikecube_core::Device;
 use spikecube_io::sort_model;
-use spikecube_model::{Matching, MemorySource, Probe, ProbeMotion, Sorting, Source, Templates, UnitTemplate};
+use spikecube_model::{
+    Matching, MemorySource, Probe, ProbeMotion, Sorting, Source, SourceInfo, Templates, UnitTemplate,
+};
 use spikecube_simulate::{Fault, GivenUnit, Options as Scene, Simulation, probes};
 use spikecube_sorter::{
     CalibrateOptions, Detector, Label, Matched, Matcher, Observer, Options, Output, Polarity, Reference, Settings,
@@ -418,6 +426,37 @@ fn learning_takes_the_sample_and_the_rounds_that_it_is_given() {
     assert_eq!(effort.chunks.get(), 2);
     assert_eq!(effort.rounds.get(), 2);
     assert_eq!(ids(&recording.truth, &sorted.sorting).len(), 2);
+}
+
+#[test]
+fn chunks_that_were_whitened_are_not_read_again_and_the_room_for_them_changes_no_result() {
+    struct Counting<'a>(&'a MemorySource, AtomicUsize);
+    impl Source for Counting<'_> {
+        fn info(&self) -> &SourceInfo {
+            self.0.info()
+        }
+
+        fn read(&self, first: u64, out: &mut [u8]) -> spikecube_model::Result<()> {
+            let is_a_chunk = out.len() >= RATE as usize * self.info().frame_bytes();
+            self.1.fetch_add(usize::from(is_a_chunk), Ordering::Relaxed);
+            self.0.read(first, out)
+        }
+    }
+
+    let recording = Recording::new(&drifting());
+    let sort_within = |mebibytes: u64| {
+        let source = Counting(&recording.source, AtomicUsize::new(0));
+        let mut options = options(|settings| settings.fit_s = 7.0);
+        options.memory_budget = Some(mebibytes << 20);
+        let sorted = sort(&source, &Device::host(), &options, &()).unwrap();
+        (sorted, source.1.into_inner())
+    };
+    let (roomy, few_reads) = sort_within(1024);
+    let (tight, many_reads) = sort_within(176);
+    // Once for the motion, and once to be whitened.
+    assert_eq!(few_reads, 2 * 14);
+    assert!(many_reads >= 4 * 14, "{many_reads} reads");
+    assert_eq!((roomy.sorting, roomy.amplitudes, roomy.model), (tight.sorting, tight.amplitudes, tight.model));
 }
 
 #[test]
