@@ -240,7 +240,17 @@ pub fn learn(
 ) -> Result<Outcome<Templates>> {
     options.check()?;
     let learner = Learner::new(stream, preprocessing, motion, matching, options)?;
-    let mut sample = options.sample(stream);
+    let sample = options.sample(stream);
+    let rest: Vec<u64> = (0..stream.chunks().count()).filter(|chunk| sample.binary_search(chunk).is_err()).collect();
+    let rest = observe::spread_out(&rest);
+    // From the end that the survey reaches last.
+    let backwards: Vec<u64> = rest.iter().rev().copied().collect();
+    stream.whitening_ahead(&learner.preprocessor, &backwards, || in_rounds(stream, &learner, sample, &rest))
+}
+
+/// Learns from the ascending chunks of the `sample`, and surveys the `rest` in their order.
+fn in_rounds(stream: &Stream, learner: &Learner, mut sample: Vec<u64>, rest: &[u64]) -> Result<Outcome<Templates>> {
+    let Learner { options, preprocessing, .. } = learner;
     let seconds = |frames: u64| frames as f64 / preprocessing.sample_rate;
     let fewest = ((options.min_rate_hz * seconds(frames_in(stream, &sample))) as f32).max(FEWEST_SPIKES);
     let mut templates = Templates::new(learner.bins, Vec::new());
@@ -249,7 +259,7 @@ pub fn learn(
         stream.begin(if round == 0 { "detection" } else { "refining" })?;
         let frames = frames_in(stream, &sample);
         let is_last = round == options.fit_rounds;
-        let observed = observe::observe(stream, &learner, &templates, &sample, !is_last)?;
+        let observed = observe::observe(stream, learner, &templates, &sample, !is_last)?;
         warnings.extend((round == 0 && observed.repeats_itself()).then_some(Warning::Repeats));
         let clusters = learner.clusters(&templates.list, observed, frames, is_last)?;
         let mut clusters = learner.merged(clusters, fewest)?;
@@ -257,14 +267,12 @@ pub fn learn(
         templates = learner.templates(&clusters, is_last.then_some(seconds(frames)))?;
 
         // As late as leaves one round to explore what it finds.
-        if round == options.fit_rounds.saturating_sub(2) && (sample.len() as u64) < stream.chunks().count() {
+        if round == options.fit_rounds.saturating_sub(2) && !rest.is_empty() {
             stream.begin("survey")?;
-            let rest: Vec<u64> =
-                (0..stream.chunks().count()).filter(|chunk| sample.binary_search(chunk).is_err()).collect();
             let most = sample.len() + MOST_RARE_CHUNKS.max(sample.len());
             let known: Vec<Cluster> =
                 clusters.iter().filter(|cluster| cluster.count() >= WELL_KNOWN).cloned().collect();
-            for rare in survey::survey(stream, &learner, learner.templates(&known, None)?, &rest, fewest)? {
+            for rare in survey::survey(stream, learner, learner.templates(&known, None)?, rest, fewest)? {
                 if sample.len() < most {
                     sample.extend(rare.chunks);
                     clusters.push(rare.cluster);

@@ -10,7 +10,6 @@ use super::{
     Learner,
     cluster::Cluster,
     group::{Group, Spike},
-    observe::spread_out,
     split::Candidate,
 };
 use crate::{
@@ -95,7 +94,7 @@ pub(super) fn survey(
         Ok(unexplained)
     };
     let mut groups = vec![Group::default(); layout.near.channels()];
-    stream.run_whitened(&learner.preprocessor, &spread_out(rest), Afterwards::Keep, work, |unexplained| {
+    stream.run_whitened(&learner.preprocessor, rest, Afterwards::Keep, work, |unexplained| {
         unexplained.iter().for_each(|(channel, spike, features)| groups[*channel as usize].add(*spike, features));
         Ok(())
     })?;

@@ -23,6 +23,9 @@ const KEPT_PAGES: u64 = 32;
 const MOST_GROWTH: u64 = 8;
 /// More workers than this only queue behind each other.
 const MOST_WORKERS: usize = 10;
+/// Enough to keep an idle card busy. They are given at most one of this many parts of the spare memory.
+const MOST_AHEAD: u64 = 3;
+const AHEAD_PARTS: u64 = 16;
 
 /// What a budget allows. It changes the speed of a pass, never its result.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -34,6 +37,8 @@ pub struct MemoryPlan {
     pub kept_chunks: usize,
     /// Those that may stay there whitened, each in the place of its frames.
     pub kept_traces: usize,
+    /// Further workers, which whiten chunks for a later pass.
+    pub(crate) whitening_ahead: usize,
 }
 
 /// The machine's memory, or as much of it as a container or a cluster's job may use.
@@ -82,7 +87,9 @@ impl MemoryPlan {
         let threads = rayon::current_num_threads();
         let wanted = if device.is_host() { threads / 2 + 1 } else { threads + 1 };
         let workers = wanted.min(MOST_WORKERS).min(((budget - fixed) / worker) as usize);
-        let spare_pages = (budget - fixed - workers as u64 * worker) / page;
+        let spare = budget - fixed - workers as u64 * worker;
+        let ahead = if limits.cpu_cores.is_some() { 0 } else { (spare / AHEAD_PARTS / worker).min(MOST_AHEAD) };
+        let spare_pages = (spare - ahead * worker) / page;
         let wanted_pages = spare_pages.min(chunks.count() * stored / page);
         let growth = (wanted_pages / KEPT_PAGES).min(MOST_GROWTH).min((limits.buffer_bytes - MIB) / page_bytes).max(1);
         let kept = |bytes: u64| ((spare_pages - (growth - 1)) * (page_bytes / (bytes + 1024))) as usize;
@@ -90,9 +97,10 @@ impl MemoryPlan {
             Buffer::<u32, 1>::empty(device, [(growth * page_bytes) as usize / 4])?;
         }
         // On the processor, the system's file cache keeps the chunks as they are stored.
-        Ok(match limits.cpu_cores {
-            Some(_) => Self { workers, kept_chunks: 0, kept_traces: kept(samples * info.channels.len() as u64 * 2) },
-            None => Self { workers, kept_chunks: kept(stored), kept_traces: kept(stored) },
-        })
+        let (kept_chunks, kept_traces) = match limits.cpu_cores {
+            Some(_) => (0, kept(samples * info.channels.len() as u64 * 2)),
+            None => (kept(stored), kept(stored)),
+        };
+        Ok(Self { workers, kept_chunks, kept_traces, whitening_ahead: ahead as usize })
     }
 }

@@ -181,19 +181,7 @@ impl<'a> Stream<'a> {
         let reader = &self.reader;
         let mut chunks = reader.to_be_kept();
         chunks.truncate(self.plan.kept_chunks / 2);
-        let readers = (self.plan.workers / 2).min(chunks.len());
-        let is_done = AtomicBool::new(false);
-        thread::scope(|scope| {
-            for first in 0..readers {
-                let own = chunks.iter().skip(first).step_by(readers);
-                let mut own = own.take_while(|_| !is_done.load(Ordering::Relaxed));
-                // A chunk that fails will fail again, in its turn.
-                scope.spawn(move || own.all(|&chunk| reader.read(chunk).is_ok()));
-            }
-            let result = work();
-            is_done.store(true, Ordering::Relaxed);
-            result
-        })
+        ahead(&chunks, self.plan.workers / 2, |chunk| reader.read(chunk).map(drop), work)
     }
 
     /// Ends the stage under way and names another to the observer. A stage that recurs is timed as one.
@@ -260,6 +248,22 @@ impl<'a> Stream<'a> {
         })?;
         Ok(results)
     }
+}
+
+/// Does `work`, and until that ends, has some other `threads` `prepare` the `chunks` in order.
+fn ahead<T>(chunks: &[u64], threads: usize, prepare: impl Fn(u64) -> Result<()> + Sync, work: impl FnOnce() -> T) -> T {
+    let is_done = AtomicBool::new(false);
+    thread::scope(|scope| {
+        for first in 0..threads.min(chunks.len()) {
+            let own = chunks.iter().skip(first).step_by(threads);
+            let own = own.take_while(|_| !is_done.load(Ordering::Relaxed));
+            // A chunk that fails will fail again, in its turn.
+            scope.spawn(|| own.copied().try_for_each(&prepare));
+        }
+        let result = work();
+        is_done.store(true, Ordering::Relaxed);
+        result
+    })
 }
 
 /// Makes each of `items` on a thread of its own, while the one before is in use. The thread ends with the receiver.

@@ -8,7 +8,7 @@ use std::{
 
 use spikecube_model::{Preprocessing, ProbeMotion};
 
-use super::{Chunk, Place, Stream};
+use super::{Chunk, Place, Reader, Stream, ahead};
 use crate::{
     Result,
     preprocess::{PackedTraces, Preprocessor, Whitened},
@@ -21,6 +21,14 @@ struct Shelf(Mutex<HashMap<u64, Option<Arc<PackedTraces>>>>);
 impl Shelf {
     fn places(&self) -> MutexGuard<'_, HashMap<u64, Option<Arc<PackedTraces>>>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Keeps a chunk's traces in the place of the reader's frames, if there is room.
+    fn put(&self, chunk: u64, traces: &Arc<PackedTraces>, reader: &Reader) {
+        if let Some(place) = self.places().get_mut(&chunk) {
+            *place = Some(traces.clone());
+            reader.release(chunk);
+        }
     }
 }
 
@@ -91,12 +99,71 @@ impl Stream<'_> {
                 Coming::Kept(kept) => kept,
                 Coming::Stored(chunk) => Arc::new(preprocessor.whiten_packed(&chunk)?),
             };
-            if let Some(place) = shelf.places().get_mut(&index).filter(|_| afterwards == Afterwards::Keep) {
-                *place = Some(packed.clone());
-                reader.release(index);
+            if afterwards == Afterwards::Keep {
+                shelf.put(index, &packed, reader);
             }
             work(&packed.place, packed.unpack()?)
         };
         self.pass(indices, read, work, take)
+    }
+
+    /// Does `work`, and fills the time that it leaves the device idle with whitening those of `chunks` that can be kept.
+    pub(crate) fn whitening_ahead<T>(
+        &self,
+        preprocessor: &Preprocessor,
+        chunks: &[u64],
+        work: impl FnOnce() -> T,
+    ) -> T {
+        let reader = &self.reader;
+        let shelf = self.traces.of(preprocessor);
+        let whiten = |index| {
+            let is_wanted = shelf.places().get(&index).is_some_and(Option::is_none);
+            if is_wanted {
+                shelf.put(index, &Arc::new(preprocessor.whiten_packed(&reader.read(index)?)?), reader);
+            }
+            Ok(())
+        };
+        ahead(chunks, self.plan.whitening_ahead, whiten, work)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{thread, time::Duration};
+
+    use spikecube_core::Device;
+    use spikecube_simulate::{Options as Scene, Simulation, probes};
+
+    use super::*;
+    use crate::{CalibrateOptions, Options, calibrate};
+
+    #[test]
+    fn chunks_whitened_ahead_are_those_that_a_pass_would_make() -> Result<()> {
+        let source = Simulation::new(&Scene::new(probes::linear(4, 40.0)?, 4.0))?;
+        let device = Device::host();
+        let mut stream = Options::default().stream(&source, &device, &())?;
+        stream.plan.whitening_ahead = 2;
+        stream.plan.kept_traces = 3;
+        stream.keep(&[]);
+        let preprocessing = calibrate(&stream, &CalibrateOptions::default())?.value;
+        let motion = ProbeMotion::default();
+        let preprocessor = Preprocessor::new(&device, &preprocessing, &motion)?;
+        let kept = || [0, 1, 2, 3].map(|chunk| stream.traces.has(chunk));
+        stream.whitening_ahead(&preprocessor, &[3, 2, 1], || {
+            (0..6_000).take_while(|_| kept()[1..3] != [true; 2]).for_each(|_| thread::sleep(Duration::from_millis(10)));
+        });
+        assert_eq!(kept(), [false, true, true, false]);
+
+        let all = stream.chunks().all();
+        let direct = stream.map(&all, |chunk| Ok(preprocessor.whiten_packed(chunk)?.unpack()?.traces.to_vec()?))?;
+        let mut passed = Vec::new();
+        let take = |traces| {
+            passed.push(traces);
+            Ok(())
+        };
+        stream.run_whitened(&preprocessor, &all, Afterwards::Release, |_, own| Ok(own.traces.to_vec()?), take)?;
+        assert!(passed == direct);
+        assert_eq!(kept(), [false; 4]);
+        Ok(())
     }
 }
