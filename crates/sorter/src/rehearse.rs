@@ -150,7 +150,10 @@ pub(crate) fn rehearsing<T>(stream: &Stream, settings: &Settings, work: impl FnO
             // What fails here fails again in the sort, if it matters there.
             scope.spawn(|| compiler.run(|device| _ = rehearse(device)));
         }
-        work()
+        let result = work();
+        // A sort that was stopped waits only for the steps under way.
+        while next_step().is_some() {}
+        result
     })
 }
 
