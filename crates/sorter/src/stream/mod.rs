@@ -21,6 +21,7 @@ mod budget;
 mod chunks;
 mod progress;
 mod reader;
+mod shelf;
 mod source;
 mod whitened;
 
@@ -44,7 +45,6 @@ pub(crate) use reader::{Place, middle_s};
 pub(crate) use source::{check_source, stored_values};
 use spikecube_core::Device;
 use spikecube_model::{Source, SourceInfo, Warning};
-
 pub(crate) use whitened::Afterwards;
 use whitened::KeptTraces;
 
@@ -172,14 +172,15 @@ impl<'a> Stream<'a> {
     pub fn keep(&self, first: &[u64]) {
         let others = (0..self.chunks().count()).filter(|chunk| first.binary_search(chunk).is_err());
         let chosen: Vec<u64> = first.iter().copied().chain(others).take(self.plan.kept_traces).collect();
-        self.traces.keep(&chosen);
-        self.reader.keep(chosen.into_iter().take(self.plan.kept_chunks).filter(|&chunk| !self.traces.has(chunk)));
+        self.traces.shelf.make_room(chosen.iter().copied());
+        let stored = chosen.into_iter().take(self.plan.kept_chunks);
+        self.reader.kept.make_room(stored.filter(|&chunk| !self.traces.has(chunk)));
     }
 
     /// Does `work`, which reads a [`Stream::recut`], while other threads upload chunks that are to be kept.
     pub(crate) fn reading_ahead<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let reader = &self.reader;
-        let mut chunks = reader.to_be_kept();
+        let mut chunks = reader.kept.chunks();
         chunks.truncate(self.plan.kept_chunks / 2);
         ahead(&chunks, self.plan.workers / 2, |chunk| reader.read(chunk).map(drop), work)
     }

@@ -1,16 +1,12 @@
 //! Getting a chunk's frames to the device.
 
-use std::{
-    collections::BTreeMap,
-    ops::Range,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{ops::Range, sync::Arc};
 
 use spikecube_core::{Buffer, Device, Element, Staging};
 use spikecube_model::{SampleType, Source};
 use spikecube_ops::ingest::Ingest;
 
-use super::chunks::Chunks;
+use super::{chunks::Chunks, shelf::Shelf};
 use crate::{Error, Result};
 
 /// Frames as they are stored, `[sample, column]`, on a device.
@@ -125,12 +121,13 @@ pub struct Reader<'a> {
     source: &'a dyn Source,
     device: &'a Device,
     chunks: Chunks,
-    kept: Mutex<BTreeMap<u64, Option<Arc<Frames>>>>,
+    /// The chunks that stay on the device once they are read.
+    pub(super) kept: Shelf<Frames>,
 }
 
 impl<'a> Reader<'a> {
     pub(super) fn new(source: &'a dyn Source, device: &'a Device, chunks: Chunks) -> Self {
-        Self { source, device, chunks, kept: Mutex::default() }
+        Self { source, device, chunks, kept: Shelf::default() }
     }
 
     pub(super) fn source(&self) -> &'a dyn Source {
@@ -145,34 +142,13 @@ impl<'a> Reader<'a> {
         &self.chunks
     }
 
-    fn kept(&self) -> MutexGuard<'_, BTreeMap<u64, Option<Arc<Frames>>>> {
-        self.kept.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// These chunks, and no others, stay on the device once they are read.
-    pub(super) fn keep(&self, chunks: impl Iterator<Item = u64>) {
-        let mut kept = self.kept();
-        *kept = chunks.map(|chunk| (chunk, kept.remove(&chunk).flatten())).collect();
-    }
-
-    /// Those chunks, ascending.
-    pub(super) fn to_be_kept(&self) -> Vec<u64> {
-        self.kept().keys().copied().collect()
-    }
-
-    /// Lets go of a chunk, and does not keep it again.
-    pub(super) fn release(&self, chunk: u64) {
-        self.kept().remove(&chunk);
-    }
-
     /// Fails on a chunk past the last, a read that fails, and a sample that is not finite.
     pub fn read(&self, chunk: u64) -> Result<Chunk> {
         if chunk >= self.chunks.count() {
             return Err(Error::invalid(format!("there are {} chunks, and so no chunk {chunk}", self.chunks.count())));
         }
-        let kept = self.kept().get(&chunk).cloned().flatten();
-        let frames = kept.map_or_else(|| self.upload(chunk).map(Arc::new), Ok)?;
-        self.kept().entry(chunk).and_modify(|place| *place = Some(frames.clone()));
+        let frames = self.kept.get(chunk).map_or_else(|| self.upload(chunk).map(Arc::new), Ok)?;
+        self.kept.put(chunk, &frames);
         let span = self.chunks.frames(chunk);
         let margin = self.chunks.margin();
         Ok(Chunk { frames, own: margin..margin + (span.end - span.start) as usize, first_frame: span.start })

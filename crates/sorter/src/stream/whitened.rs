@@ -1,64 +1,43 @@
 //! Passes over whitened chunks, which stay on the device from one to the next.
 
-use std::{
-    cell::RefCell,
-    collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{cell::RefCell, sync::Arc};
 
 use spikecube_model::{Preprocessing, ProbeMotion};
 
-use super::{Chunk, Place, Reader, Stream, ahead};
+use super::{Chunk, Place, Reader, Stream, ahead, shelf::Shelf};
 use crate::{
     Result,
     preprocess::{PackedTraces, Preprocessor, Whitened},
 };
 
-/// By index, the chunks that there is room for, and the traces of those that have been whitened.
-#[derive(Default)]
-struct Shelf(Mutex<HashMap<u64, Option<Arc<PackedTraces>>>>);
-
-impl Shelf {
-    fn places(&self) -> MutexGuard<'_, HashMap<u64, Option<Arc<PackedTraces>>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Keeps a chunk's traces in the place of the reader's frames, if there is room.
-    fn put(&self, chunk: u64, traces: &Arc<PackedTraces>, reader: &Reader) {
-        if let Some(place) = self.places().get_mut(&chunk) {
-            *place = Some(traces.clone());
-            reader.release(chunk);
-        }
-    }
-}
-
 /// Some chunks of one stream, as one preprocessing and motion whiten them.
 #[derive(Default)]
 pub(super) struct KeptTraces {
     whitening: RefCell<Option<(Preprocessing, ProbeMotion)>>,
-    shelf: Shelf,
+    pub shelf: Shelf<PackedTraces>,
 }
 
 impl KeptTraces {
-    /// These chunks, and no others, stay once they are whitened.
-    pub fn keep(&self, chunks: &[u64]) {
-        let mut places = self.shelf.places();
-        *places = chunks.iter().map(|&chunk| (chunk, places.remove(&chunk).flatten())).collect();
-    }
-
     pub fn has(&self, chunk: u64) -> bool {
-        self.shelf.places().get(&chunk).is_some_and(Option::is_some)
+        self.shelf.get(chunk).is_some()
     }
 
     /// The shelf, without what any other preprocessor whitened.
-    fn of(&self, preprocessor: &Preprocessor) -> &Shelf {
+    fn of(&self, preprocessor: &Preprocessor) -> &Shelf<PackedTraces> {
         let Preprocessor { preprocessing, motion, .. } = *preprocessor;
         let mut whitening = self.whitening.borrow_mut();
         if !whitening.as_ref().is_some_and(|kept| kept.0 == *preprocessing && kept.1 == *motion) {
             *whitening = Some((preprocessing.clone(), motion.clone()));
-            self.shelf.places().values_mut().for_each(|place| *place = None);
+            self.shelf.empty();
         }
         &self.shelf
+    }
+}
+
+/// Keeps a chunk's traces in the place of the reader's frames, if there is room.
+fn replace_frames(reader: &Reader, shelf: &Shelf<PackedTraces>, chunk: u64, traces: &Arc<PackedTraces>) {
+    if shelf.put(chunk, traces) {
+        reader.kept.give_up(chunk);
     }
 }
 
@@ -89,19 +68,22 @@ impl Stream<'_> {
         let shelf = self.traces.of(preprocessor);
         let read = |index| {
             let kept = match afterwards {
-                Afterwards::Keep => shelf.places().get(&index).cloned(),
-                Afterwards::Release => shelf.places().get_mut(&index).map(Option::take),
+                Afterwards::Keep => shelf.get(index),
+                Afterwards::Release => shelf.take(index),
             };
-            kept.flatten().map_or_else(|| reader.read(index).map(Coming::Stored), |kept| Ok(Coming::Kept(kept)))
+            kept.map_or_else(|| reader.read(index).map(Coming::Stored), |kept| Ok(Coming::Kept(kept)))
         };
         let work = |index, coming| {
             let packed = match coming {
                 Coming::Kept(kept) => kept,
-                Coming::Stored(chunk) => Arc::new(preprocessor.whiten_packed(&chunk)?),
+                Coming::Stored(chunk) => {
+                    let packed = Arc::new(preprocessor.whiten_packed(&chunk)?);
+                    if afterwards == Afterwards::Keep {
+                        replace_frames(reader, shelf, index, &packed);
+                    }
+                    packed
+                }
             };
-            if afterwards == Afterwards::Keep {
-                shelf.put(index, &packed, reader);
-            }
             work(&packed.place, packed.unpack()?)
         };
         self.pass(indices, read, work, take)
@@ -117,9 +99,9 @@ impl Stream<'_> {
         let reader = &self.reader;
         let shelf = self.traces.of(preprocessor);
         let whiten = |index| {
-            let is_wanted = shelf.places().get(&index).is_some_and(Option::is_none);
-            if is_wanted {
-                shelf.put(index, &Arc::new(preprocessor.whiten_packed(&reader.read(index)?)?), reader);
+            if shelf.awaits(index) {
+                let packed = Arc::new(preprocessor.whiten_packed(&reader.read(index)?)?);
+                replace_frames(reader, shelf, index, &packed);
             }
             Ok(())
         };
