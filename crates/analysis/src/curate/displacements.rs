@@ -51,14 +51,11 @@ impl<'a> Displacements<'a> {
         let depth_um = self.probe.positions()[channel][1];
         let len = self.chunk_frames();
         let mut shares = vec![0.0; parts.count];
-        let mut rest = frames;
-        while let Some(&first) = rest.first() {
-            let start = first - first.saturating_sub(self.span.start) % len;
-            let together = rest.iter().take_while(|&&frame| frame.wrapping_sub(start) < len).count();
-            let time_s = (start + len / 2) as f64 / self.model.preprocessing.sample_rate;
+        let middle = |frame: u64| frame - frame.saturating_sub(self.span.start) % len + len / 2;
+        for together in frames.chunk_by(|&a, &b| middle(a) == middle(b)) {
+            let time_s = middle(together[0]) as f64 / self.model.preprocessing.sample_rate;
             let part = parts.of(self.model.motion.displacement_um(shank, time_s, depth_um));
-            shares[part] += together as f64 / frames.len() as f64;
-            rest = &rest[together..];
+            shares[part] += together.len() as f64 / frames.len() as f64;
         }
         shares
     }
