@@ -2,9 +2,11 @@
 //!
 //! `cargo bench -p spikecube-sorter --bench memory --features cuda -- --channels 384 --seconds 36000`
 
-use std::{array::from_fn, error::Error, f64::consts::SQRT_2, fs, path::PathBuf, time::Instant};
+use std::{array::from_fn, error::Error, fs, path::PathBuf, time::Instant};
 
 use clap::Parser;
+use rand::{Rng, SeedableRng};
+use rand_pcg::Pcg64Mcg;
 use serde_json::json;
 use spikecube_core::{Device, DeviceSpec};
 use spikecube_model::{Source, SourceInfo};
@@ -32,18 +34,19 @@ struct Arguments {
     bench: bool,
 }
 
-/// A simulation's spike trains with plain waveforms, on two loops of its noise: as quick to read as a file.
+/// A simulation's spike trains with plain waveforms, on white noise: as quick to read as a file.
 ///
-/// Whatever came again exactly, be it a peak of one loop of noise or a collision of two spikes, would become a unit.
+/// A peak of the noise that came again would become a unit. So the few frames of noise are drawn in no order, and their
+/// values are uniform, with no outlier.
 struct Quick {
     simulation: Simulation,
-    loops: [Vec<i16>; 2],
+    /// `[frame, channel]`, as stored.
+    noise: Vec<u8>,
     /// Each unit's first channel, and its waveform from there.
     waveforms: Vec<(usize, [[i16; WIDTH]; LENGTH])>,
 }
 
-/// Coprime, so that the noise repeats only after 33 hours.
-const LOOP_FRAMES: [u64; 2] = [60_013, 60_017];
+const NOISE_FRAMES: usize = 8192;
 /// The channels and samples of a waveform.
 const WIDTH: usize = 12;
 const LENGTH: usize = 48;
@@ -53,13 +56,11 @@ impl Quick {
         let mut options = spikecube_simulate::Options::new(probes::neuropixels(channels)?, seconds.max(5.0));
         options.population.rate_hz = rate_hz..=rate_hz;
         let simulation = Simulation::new(&options)?;
-        options.population.count = 0;
-        let (noise, mut loops) =
-            (Simulation::new(&options)?, LOOP_FRAMES.map(|len| vec![0i16; len as usize * channels]));
-        for (values, first) in loops.iter_mut().zip([0, LOOP_FRAMES[0]]) {
-            noise.read(first, bytemuck::cast_slice_mut(values))?;
-        }
-        let level = SQRT_2 * options.noise_uv / options.uv_per_bit;
+        let level = options.noise_uv / options.uv_per_bit;
+        let most = (3f64.sqrt() * level) as i16;
+        let mut random = Pcg64Mcg::seed_from_u64(0);
+        let noise =
+            (0..NOISE_FRAMES * channels).flat_map(|_| random.random_range(-most..=most).to_le_bytes()).collect();
         let waveform = |unit: &Unit| {
             let (first, [x, y, height]) = (unit.channel.saturating_sub(WIDTH / 2), unit.position);
             let gain = |site: &[f64; 2]| 1.0 / (1.0 + ((site[0] - x).hypot(site[1] - y) / height).powi(2));
@@ -72,7 +73,7 @@ impl Quick {
             (first, from_fn(|sample| from_fn(|at| value(sample, at))))
         };
         let waveforms = simulation.truth().units().iter().map(waveform).collect();
-        Ok(Self { simulation, loops, waveforms })
+        Ok(Self { simulation, noise, waveforms })
     }
 }
 
@@ -82,12 +83,14 @@ impl Source for Quick {
     }
 
     fn read(&self, first: u64, out: &mut [u8]) -> spikecube_model::Result<()> {
-        let (channels, values) = (self.info().stored_channels, out.as_chunks_mut::<2>().0);
-        let end = first + (values.len() / channels) as u64;
-        for (row, frame) in values.chunks_exact_mut(channels).zip(first..) {
-            let [a, b] = [0, 1].map(|at| &self.loops[at][(frame % LOOP_FRAMES[at]) as usize * channels..]);
-            row.iter_mut().zip(a).zip(b).for_each(|((to, a), b)| *to = a.wrapping_add(*b).to_le_bytes());
+        let frame_bytes = self.info().frame_bytes();
+        for (row, frame) in out.chunks_exact_mut(frame_bytes).zip(first..) {
+            let drawn = Pcg64Mcg::seed_from_u64(frame).random_range(0..NOISE_FRAMES);
+            row.copy_from_slice(&self.noise[drawn * frame_bytes..][..frame_bytes]);
         }
+        let channels = self.info().stored_channels;
+        let values = out.as_chunks_mut::<2>().0;
+        let end = first + (values.len() / channels) as u64;
         let spikes = self.simulation.truth().sorting(first.saturating_sub(LENGTH as u64)..end);
         for (&start, &unit) in spikes.times().iter().zip(spikes.units()) {
             let (channel, waveform) = &self.waveforms[unit as usize];
