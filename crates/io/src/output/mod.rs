@@ -4,6 +4,8 @@
 //! `staging` (being written), `ready` (whole; the old result is being cleared as `plan.json` says), `moving` (its
 //! files are being moved in). The next claim carries on from `ready` or `moving`.
 
+mod checksum;
+
 use std::{
     collections::BTreeMap,
     fs::{self, File, TryLockError},
@@ -33,7 +35,7 @@ const REPORT_TITLE: &str = "<title>spikecube report</title>";
 /// What systems and file managers leave in an empty folder.
 const LITTER: [&str; 4] = [".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"];
 
-/// The files of a result, each with its [`checksum`].
+/// The files of a result, each with its [`checksum()`].
 type Manifest = BTreeMap<String, Option<u32>>;
 
 /// What must go before the new result moves in.
@@ -315,10 +317,7 @@ fn checksum(path: &Path) -> Result<Option<u32>> {
     if [MANIFEST, REPORT, "spikecube.json"].contains(&&*name) || name.starts_with("_phy_") || !path.is_file() {
         return Ok(None);
     }
-    let mut writer = flate2::CrcWriter::new(io::sink());
-    let mut reader = io::BufReader::with_capacity(1 << 18, files::open(path)?.0);
-    io::copy(&mut reader, &mut writer).map_err(|cause| failed("read", path, cause))?;
-    Ok(Some(writer.crc().sum()))
+    checksum::crc32(path).map(Some)
 }
 
 #[cfg(test)]
