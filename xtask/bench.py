@@ -14,7 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +24,7 @@ import numpy as np
 
 MEMORIES = ("host_bytes", "device_bytes")
 PAIRED = 0.5
+MADE_AT_ONCE = 4
 ROWS = (
     "peak_candidates",
     "template_sparse",
@@ -78,8 +79,15 @@ class Recording(NamedTuple):
 
 
 HEADLINE = Recording("drift")
+LONG = Recording("drift", seconds=1200)
+SMALL = Recording("still", 48)
 SPARSE = (Recording("static", None, 600), Recording("drift", None, 360))
-DRIFTS = ("still", "drift", "heavy")
+TISSUE = [
+    Recording(preset, 96, seed=seed, layout=layout)
+    for seed, layout in ((1, "np1"), (2, "np1"), (1, "np2"))
+    for preset in ("still", "drift", "heavy")
+]
+SCORED = (*TISSUE, HEADLINE, *SPARSE)
 
 
 class Timed(NamedTuple):
@@ -97,6 +105,7 @@ class Bench:
     memory: Path
     yardstick: Path
     work: Path
+    results: Path
     scipy_peer: Path
     dspk: Path | None
 
@@ -107,12 +116,13 @@ class Bench:
         folder = self.work / "-".join(map(str, recording))
         if not (folder / "info.json").exists():
             script, arguments = recording.maker(folder)
-            output(sys.executable, self.yardstick / script, *arguments, OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+            command = ("nice", sys.executable, self.yardstick / script, *arguments)
+            output(*command, OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
         return folder
 
     def sort(self, recording: Recording, *flags: object, **env: str) -> Timed:
         folder = self.folder(recording)
-        phy = Path(tempfile.mkdtemp(dir=self.work))
+        phy = Path(tempfile.mkdtemp(dir=self.results))
         info = json.loads((folder / "info.json").read_text())
         described = ["--probe", folder / "probe.json", "--sample-rate", info["sample_rate"]]
         described += ["--channels", info["channels"], "--uv-per-bit", info["uv_per_bit"]]
@@ -135,7 +145,7 @@ class Bench:
 
 
 def speed(bench: Bench) -> None:
-    caches = {"XDG_CACHE_HOME": tempfile.mkdtemp(), "CUDA_CACHE_PATH": tempfile.mkdtemp()}
+    caches = {name: tempfile.mkdtemp(dir=bench.results) for name in ("XDG_CACHE_HOME", "CUDA_CACHE_PATH")}
     results: dict[str, Path] = {}
 
     def record(name: str) -> Any:
@@ -152,7 +162,7 @@ def speed(bench: Bench) -> None:
         yield row("cuda, first run ever", HEADLINE, "cuda")
         yield row("cuda", HEADLINE, "cuda", runs=3)
         yield row("cuda, 4 GiB", HEADLINE, "cuda", "--memory-budget", "4GiB")
-        yield row("cuda, 1,200 s", HEADLINE._replace(seconds=1200), "cuda")
+        yield row("cuda, 1,200 s", LONG, "cuda")
         yield row("cuda, sparse, 600 s", SPARSE[0], "cuda")
         yield row("wgpu, first run ever", HEADLINE, "wgpu")
         yield row("wgpu", HEADLINE, "wgpu")
@@ -170,12 +180,12 @@ def speed(bench: Bench) -> None:
 
 def memory(bench: Bench) -> None:
     def row(seconds: int) -> list[object]:
-        flags = ("--channels", 384, "--seconds", seconds, "--rate-hz", 10, "--device", "cuda", "--work", bench.work)
+        flags = ("--channels", 384, "--seconds", seconds, "--rate-hz", 10, "--device", "cuda", "--work", bench.results)
         run = json_lines(output(bench.memory, *flags))[0]
         memories = (f"{run[peak] / 2**30:.2f}" for peak in MEMORIES)
-        return [seconds, run["units"], run["spikes"], f"{run['s']:.1f}", *memories]
+        return [seconds, run["units"], run["spikes"], *memories]
 
-    header = ["recording, s", "units", "spikes", "sort, s", "host GiB", "device GiB"]
+    header = ["recording, s", "units", "spikes", "host GiB", "device GiB"]
     table("Memory, 384 channels, a budget of 4 GiB", header, map(row, (360, 3_600, 36_000)))
 
 
@@ -213,12 +223,10 @@ def accuracy(bench: Bench) -> None:
         return [recording, well, score["false_positive"] + score["redundant"], *shares, f"{error:.3f}", lost]
 
     sys.path.insert(0, str(bench.yardstick))
-    kinds = ((1, "np1"), (2, "np1"), (1, "np2"))
-    tissue = [Recording(preset, 96, seed=seed, layout=layout) for seed, layout in kinds for preset in DRIFTS]
     header = ["recording", "well detected", "false + redundant", "of good, well detected", "of those, good"]
     with ThreadPoolExecutor() as pool:
         # One sort at a time, while the earlier ones are scored.
-        rows = [pool.submit(row, own, bench.sort(own).phy) for own in (*tissue, HEADLINE, *SPARSE)]
+        rows = [pool.submit(row, own, bench.sort(own).phy) for own in SCORED]
         table("Accuracy", [*header, "error of the estimate", "lost above SNR 8"], (own.result() for own in rows))
 
 
@@ -238,9 +246,8 @@ def operations(bench: Bench) -> None:
 
 
 def host(bench: Bench) -> None:
-    small = Recording("still", 48)
-    timed = bench.sort(small, "--device", "host", RAYON_NUM_THREADS="2")
-    table(f"On 2 threads: {small}", ["s", "CPU s"], [[f"{timed.seconds:.1f}", f"{timed.cpu_seconds:.0f}"]])
+    timed = bench.sort(SMALL, "--device", "host", RAYON_NUM_THREADS="2")
+    table(f"On 2 threads: {SMALL}", ["s", "CPU s"], [[f"{timed.seconds:.1f}", f"{timed.cpu_seconds:.0f}"]])
     bench.criterion("host", OPERATIONS)
     for channels, samples, repeats in (384, 1_800_000, 1), (384, 60_000, 5), (4, 1_800_000, 1):
         flags = ("--channels", channels, "--samples", samples, "--repeats", repeats, "--only", "|".join(ROWS))
@@ -256,7 +263,36 @@ def clustering(bench: Bench) -> None:
     peers("fast_hdbscan, three fits", json_lines(output(sys.executable, "-c", path, bench.yardstick)))
 
 
-PARTS = {part.__name__: part for part in (speed, memory, kilosort, accuracy, operations, host, clustering)}
+class Part(NamedTuple):
+    """One that times nothing may run while the recordings of the others are being made."""
+
+    run: Callable[[Bench], None]
+    recordings: Sequence[Recording] = ()
+    is_timed: bool = True
+
+
+PARTS = {
+    "memory": Part(memory, is_timed=False),
+    "speed": Part(speed, (LONG, SPARSE[0], HEADLINE)),
+    "kilosort": Part(kilosort, (HEADLINE,)),
+    "clustering": Part(clustering),
+    "accuracy": Part(accuracy, SCORED),
+    "operations": Part(operations),
+    "host": Part(host, (SMALL,)),
+}
+
+
+def run_parts(bench: Bench, parts: Sequence[Part]) -> None:
+    recordings = dict.fromkeys(recording for part in parts for recording in part.recordings)
+    with ThreadPoolExecutor(MADE_AT_ONCE) as pool:
+        made = pool.map(bench.folder, recordings)
+        for part in parts:
+            if not part.is_timed:
+                part.run(bench)
+        list(made)
+    for part in parts:
+        if part.is_timed:
+            part.run(bench)
 
 
 def main() -> None:
@@ -266,7 +302,9 @@ def main() -> None:
     parser.add_argument("--operations", type=Path, required=True, help="the benchmarks of the operations")
     parser.add_argument("--memory", type=Path, required=True, help="the sorter's benchmark of memory")
     parser.add_argument("--yardstick", type=Path, required=True, help="the folder of make_recording.py and score.py")
-    parser.add_argument("--work", type=Path, required=True, help="a folder with room for 80 GB of recordings")
+    parser.add_argument(
+        "--work", type=Path, required=True, help="a folder with room for 100 GB of recordings and results"
+    )
     scipy_peer = Path(__file__).parent / "../crates/runtime-tests/benches/scipy_peer.py"
     parser.add_argument("--scipy-peer", type=Path, default=scipy_peer)
     parser.add_argument("--dspk", type=Path, help="the yardstick's dspk_peer, built")
@@ -276,8 +314,8 @@ def main() -> None:
         parser.error(f"unknown part {unknown.pop()}: choose from {', '.join(PARTS)}")
     arguments = {name: path and path.resolve() for name, path in arguments.items()}
     arguments["work"].mkdir(parents=True, exist_ok=True)
-    for part in parts:
-        PARTS[part](Bench(**arguments))
+    with tempfile.TemporaryDirectory(dir=arguments["work"]) as results:
+        run_parts(Bench(**arguments, results=Path(results)), [PARTS[part] for part in parts])
 
 
 if __name__ == "__main__":

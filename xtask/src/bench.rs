@@ -9,13 +9,13 @@ pub struct Options {
     /// The folder of make_recording.py, score.py and the peers' scripts
     #[arg(long, value_name = "DIR")]
     yardstick: PathBuf,
-    /// A folder with room for 80 GB of recordings, which are kept for the next run
+    /// A folder with room for 100 GB. The recordings are kept there for the next run
     #[arg(long, value_name = "DIR")]
     work: PathBuf,
     /// The yardstick's dspk_peer, built
     #[arg(long, value_name = "FILE")]
     dspk: Option<PathBuf>,
-    /// Some of speed, memory, kilosort, accuracy, operations, host and clustering [default: all]
+    /// Some of memory, speed, kilosort, clustering, accuracy, operations and host [default: all]
     parts: Vec<String>,
 }
 
