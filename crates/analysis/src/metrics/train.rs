@@ -5,7 +5,7 @@ use std::{f64::consts::LN_2, ops::Range};
 use spikecube_base::{Result, ensure};
 
 use super::{check_finite, extremes, median_or_nan};
-use crate::merge::check_order;
+use crate::merge::{check_order, leading};
 
 /// The share of foreign spikes in a heavily contaminated train: with more, it is no longer mainly one neuron's.
 const HEAVY_CONTAMINATION: f64 = 0.5;
@@ -103,7 +103,7 @@ impl<'a> Train<'a> {
         let [refractory, censored] = [refractory_ms, censored_ms].map(|ms| self.nearest_samples(ms));
         let (mut earliest, mut count) = (0, 0);
         for (spike, &time) in self.times.iter().enumerate() {
-            earliest += self.times[earliest..].iter().take_while(|&&other| time - other > refractory as u64).count();
+            earliest += leading(&self.times[earliest..], |other| time.saturating_sub(other) > refractory as u64);
             count += (spike - earliest) as u64;
         }
         let spikes = self.times.len() as f64;
